@@ -1,0 +1,191 @@
+//! Parses ELF files. Only the readers use this.
+
+use super::{DebugLink, Description, Facts, Segment};
+use object::read::elf::{ElfFile, FileHeader, ProgramHeader};
+use object::{
+    CompressionFormat, Endianness, Object, ObjectKind, ObjectSection, SectionKind, elf as abi,
+};
+use sha2::{Digest, Sha256};
+use std::borrow::Cow;
+use std::io::Read;
+use std::ops::Range;
+
+const MAX_SEGMENTS: usize = 64;
+const MAX_ID: usize = 255;
+const MAX_DECOMPRESSED: u64 = 256 << 20;
+
+pub struct Elf<'a> {
+    pub data: &'a [u8],
+    pub file: object::File<'a>,
+    headers: Vec<Header>,
+    go_build_id: Option<&'a [u8]>,
+}
+
+struct Header {
+    kind: u32,
+    executable: bool,
+    segment: Segment,
+}
+
+/// Bytes of a file, with the ELF address of the first.
+#[derive(Clone, Copy)]
+pub struct Placed<'a> {
+    pub address: u64,
+    pub bytes: &'a [u8],
+}
+
+impl<'a> Placed<'a> {
+    pub fn addresses(&self) -> Range<u64> {
+        self.address..self.address.saturating_add(self.bytes.len() as u64)
+    }
+
+    /// The part that lies in a range.
+    pub fn clip(&self, range: Range<u64>) -> Self {
+        let index =
+            |address: u64| address.saturating_sub(self.address).min(self.bytes.len() as u64);
+        let (start, end) = (index(range.start), index(range.end.max(range.start)));
+        Self {
+            address: self.address.saturating_add(start),
+            bytes: &self.bytes[start as usize..end as usize],
+        }
+    }
+}
+
+pub fn describe(data: &[u8]) -> Description {
+    match Elf::parse(data) {
+        Some(elf) => Description::Elf(elf.facts()),
+        None if data.starts_with(&abi::ELFMAG) || data.is_empty() => Description::Unreadable,
+        None => Description::Generated,
+    }
+}
+
+impl<'a> Elf<'a> {
+    pub fn parse(data: &'a [u8]) -> Option<Self> {
+        let file = object::File::parse(data).ok()?;
+        let (headers, go_build_id) = match &file {
+            object::File::Elf64(file) => program_headers(file),
+            object::File::Elf32(file) => program_headers(file),
+            _ => return None,
+        };
+        let go_note = || file.section_by_name(".note.go.buildid")?.data().ok()?.get(16..);
+        let go_build_id = go_build_id.or_else(go_note);
+        Some(Self { data, file, headers, go_build_id })
+    }
+
+    fn facts(&self) -> Facts {
+        let edge = self.data.len().min(4096);
+        let hash = Sha256::new()
+            .chain_update(&self.data[..edge])
+            .chain_update(&self.data[self.data.len() - edge..])
+            .chain_update((self.data.len() as u64).to_be_bytes())
+            .finalize();
+        let usable = |id: &&[u8]| (1..=MAX_ID).contains(&id.len());
+        let link = self.file.gnu_debuglink().ok().flatten().filter(|(name, _)| usable(name));
+        let go_build_id = self.go_build_id.filter(usable).map(String::from_utf8_lossy);
+        Facts {
+            htlhash: std::array::from_fn(|index| hash[index]),
+            gnu_build_id: self.build_id().filter(usable).map(Into::into),
+            go_build_id: go_build_id.map(|id| id.trim_end_matches('\0').into()),
+            segments: self.code_segments().take(MAX_SEGMENTS).collect(),
+            has_dwarf: self.has_dwarf(),
+            debug_link: link.map(|(name, checksum)| DebugLink { name: name.into(), checksum }),
+        }
+    }
+
+    pub fn build_id(&self) -> Option<&'a [u8]> {
+        self.file.build_id().ok().flatten()
+    }
+
+    pub fn has_dwarf(&self) -> bool {
+        self.file.section_by_name(".debug_info").is_some_and(|info| info.file_range().is_some())
+    }
+
+    pub fn code_segments(&self) -> impl Iterator<Item = Segment> {
+        let loaded = self.headers.iter().filter(|header| header.kind == abi::PT_LOAD);
+        loaded.filter(|header| header.executable).map(|header| header.segment)
+    }
+
+    fn placed(&self, segment: Segment) -> Option<Placed<'a>> {
+        let bytes = self.data.get(segment.offset as usize..)?.get(..segment.size as usize)?;
+        Some(Placed { address: segment.address, bytes })
+    }
+
+    pub fn segment(&self, kind: u32) -> Option<Placed<'a>> {
+        self.placed(self.headers.iter().find(|header| header.kind == kind)?.segment)
+    }
+
+    pub fn loaded(&self) -> impl Iterator<Item = Placed<'a>> {
+        let loaded = self.headers.iter().filter(|header| header.kind == abi::PT_LOAD);
+        loaded.filter_map(|header| self.placed(header.segment))
+    }
+
+    /// The bytes from an address to the end of their segment.
+    pub fn from(&self, address: u64) -> Option<Placed<'a>> {
+        let segment = self.loaded().find(|segment| segment.addresses().contains(&address))?;
+        Some(segment.clip(address..u64::MAX))
+    }
+
+    pub fn section(&self, name: &str) -> Option<Placed<'a>> {
+        let section = self.file.section_by_name(name)?;
+        Some(Placed { address: section.address(), bytes: section.data().ok()? })
+    }
+
+    pub fn decompressed_section(&self, name: &str) -> Option<Cow<'a, [u8]>> {
+        let stored = self.file.section_by_name(name)?.compressed_data().ok()?;
+        let decoder: Box<dyn Read> = match stored.format {
+            CompressionFormat::None => return Some(stored.data.into()),
+            CompressionFormat::Zlib => Box::new(flate2::bufread::ZlibDecoder::new(stored.data)),
+            CompressionFormat::Zstandard => Box::new(zstd::Decoder::with_buffer(stored.data).ok()?),
+            _ => return None,
+        };
+        let mut bytes = Vec::new();
+        decoder.take(MAX_DECOMPRESSED).read_to_end(&mut bytes).ok()?;
+        Some(bytes.into())
+    }
+
+    /// The executable sections, or segments if the file has no section table.
+    pub fn code(&self) -> Vec<Placed<'a>> {
+        let sections = self.file.sections().filter(|section| section.kind() == SectionKind::Text);
+        let placed = |s: object::Section<'a, '_>| {
+            Some(Placed { address: s.address(), bytes: s.data().ok()? })
+        };
+        let code: Vec<_> = sections.filter_map(placed).collect();
+        if code.is_empty() {
+            self.code_segments().filter_map(|s| self.placed(s)).collect()
+        } else {
+            code
+        }
+    }
+
+    /// Where a process starts. Libraries often name an entry point that is none.
+    pub fn entry_point(&self) -> Option<u64> {
+        let dynamic = self.segment(abi::PT_DYNAMIC).map_or(&[][..], |dynamic| dynamic.bytes);
+        let needed = abi::DT_NEEDED.to_le_bytes();
+        let needs_libraries = dynamic.chunks(16).any(|entry| entry.starts_with(&needed));
+        let is_program = self.file.kind() == ObjectKind::Executable
+            || self.segment(abi::PT_INTERP).is_some()
+            || !needs_libraries;
+        Some(self.file.entry()).filter(|entry| is_program && *entry != 0)
+    }
+}
+
+/// With Go's build ID, which is in a note.
+fn program_headers<'a, H: FileHeader<Endian = Endianness>>(
+    file: &ElfFile<'a, H>,
+) -> (Vec<Header>, Option<&'a [u8]>) {
+    let (endian, headers) = (file.endian(), file.elf_program_headers());
+    let notes = headers.iter().filter_map(|header| header.notes(endian, file.data()).ok()?);
+    let go_note = notes
+        .flat_map(|notes| notes.map_while(Result::ok))
+        .find(|note| note.name() == abi::ELF_NOTE_GO && note.n_type(endian) == abi::NT_GO_BUILD_ID);
+    let headers = headers.iter().map(|header| Header {
+        kind: header.p_type(endian),
+        executable: header.p_flags(endian) & abi::PF_X != 0,
+        segment: Segment {
+            offset: header.p_offset(endian).into(),
+            size: header.p_filesz(endian).into(),
+            address: header.p_vaddr(endian).into(),
+        },
+    });
+    (headers.collect(), go_note.map(|note| note.desc()))
+}

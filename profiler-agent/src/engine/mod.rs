@@ -1,0 +1,230 @@
+//! The synchronous core. Records and answers go in, requests and windows come out, and nothing here
+//! waits for anything.
+
+mod walk;
+
+use crate::binary::{Catalog, Description, OpenFile};
+use crate::clock::{MILLISECOND, SECOND};
+use crate::process::{Event, Findings, Inspection, Processes};
+use crate::profile::{KernelSymbol, Outcome, Owner, Schedule, Window, Windows};
+use crate::unwind::{KernelTables, Pages, Row, SharedTables};
+use foldhash::HashMap;
+use profiler_common::record::{Record, Sample};
+use profiler_common::tables::CodeKey;
+use std::collections::VecDeque;
+use std::sync::Arc;
+use walk::Walk;
+
+/// A sample that has waited this long for a file or a process is cut where it stands.
+const MAX_WAIT: u64 = 8 * SECOND;
+/// Further samples that have to wait give up their stack copies.
+const MAX_WAITING_BYTES: usize = 32 << 20;
+const MAX_WAITING: usize = 50_000;
+/// How often waiting samples are tried again when no answer comes.
+const RETRY: u64 = 20 * MILLISECOND;
+/// How long a file whose rules could not be read is left alone.
+const RULE_FAILURE_PAUSE: u64 = 120 * SECOND;
+
+/// What the engine wants of the rule reader.
+pub enum Question {
+    Describe(Arc<OpenFile>),
+    Rules(Arc<OpenFile>, CodeKey),
+}
+
+impl Question {
+    pub fn file(&self) -> &Arc<OpenFile> {
+        let (Self::Describe(file) | Self::Rules(file, _)) = self;
+        file
+    }
+}
+
+pub enum Answer {
+    Findings(Findings),
+    Described(Arc<OpenFile>, Description),
+    /// `None` if the reader failed.
+    Rules(CodeKey, Option<Vec<Row>>),
+}
+
+#[derive(Default)]
+pub struct Requests {
+    pub inspections: Vec<Inspection>,
+    pub questions: Vec<Question>,
+}
+
+/// All that a walk draws on.
+struct Knowledge {
+    processes: Processes,
+    catalog: Catalog,
+    tables: KernelTables,
+    asked_stretches: foldhash::HashSet<CodeKey>,
+    /// By binary, with the time.
+    rule_failures: HashMap<u32, u64>,
+    requests: Requests,
+    now: u64,
+}
+
+pub struct Engine {
+    knowledge: Knowledge,
+    /// Side-band records that no sample has passed yet, by time.
+    events: VecDeque<Event>,
+    /// By CPU.
+    pages: HashMap<u32, Pages>,
+    waiting: Vec<Walk>,
+    waiting_bytes: usize,
+    windows: Windows,
+    kernel: Arc<Owner>,
+    /// Reused, so that a sample that need not wait allocates nothing.
+    stack: Vec<u32>,
+    last_sweep: u64,
+}
+
+impl Engine {
+    pub fn new(tables: SharedTables, schedule: Schedule) -> Self {
+        let start = schedule.start;
+        Self {
+            knowledge: Knowledge {
+                processes: Processes::default(),
+                catalog: Catalog::default(),
+                tables: KernelTables::new(tables),
+                asked_stretches: <_>::default(),
+                rule_failures: HashMap::default(),
+                requests: Requests::default(),
+                now: start,
+            },
+            events: VecDeque::new(),
+            pages: HashMap::default(),
+            waiting: Vec::new(),
+            waiting_bytes: 0,
+            windows: Windows::new(schedule),
+            kernel: Arc::new(Owner::kernel()),
+            stack: Vec::new(),
+            last_sweep: start,
+        }
+    }
+
+    /// Events must come before the samples that followed them.
+    pub fn take_events(&mut self, now: u64, events: impl Iterator<Item = Event>) {
+        self.knowledge.now = now;
+        self.events.extend(events);
+        self.events.make_contiguous().sort_by_key(|event| event.time);
+    }
+
+    fn apply_events(&mut self, until: u64) {
+        while let Some(event) = self.events.pop_front_if(|event| event.time <= until) {
+            self.knowledge.processes.apply(event, &mut self.knowledge.tables);
+        }
+    }
+
+    pub fn take_record(&mut self, record: Record) {
+        let (miss, sample, kernel, user) = match record {
+            Record::Page(page) => return self.pages.entry(page.cpu).or_default().add(page),
+            Record::Sample { miss, sample, kernel, user } => (miss, sample, kernel, user),
+        };
+        self.apply_events(sample.time);
+        let window = self.windows.at(sample.time);
+        let mut stack = std::mem::take(&mut self.stack);
+        stack.clear();
+        // All but the leaf are return addresses, which lie behind their call.
+        let calls = (0..).zip(kernel).map(|(depth, pc)| pc.wrapping_sub(u64::from(depth > 0)));
+        stack.extend(calls.map(|address| window.kernel_frame(address)));
+        if sample.token == 0 {
+            window.add(sample, self.kernel.clone(), &mut stack, Outcome::NoUserStack);
+            self.stack = stack;
+            return;
+        }
+
+        let copy =
+            miss.map(|miss| self.pages.entry(sample.cpu).or_default().take(miss, sample.time));
+        window.counts.copied += u64::from(copy.is_some());
+        let image = self.knowledge.processes.sampled(sample, &mut self.knowledge.tables);
+        let mut walk = Walk::new(*sample, image, stack, copy);
+        if walk.advance(user, &mut self.knowledge, window) {
+            self.stack = walk.into_stack();
+        } else if self.waiting.len() >= MAX_WAITING {
+            walk.give_up(window);
+        } else {
+            walk.keep(user, MAX_WAITING_BYTES.saturating_sub(self.waiting_bytes));
+            self.waiting_bytes += walk.size();
+            self.waiting.push(walk);
+        }
+    }
+
+    /// Ends a turn. All records up to `horizon` have come in, and the answers were ready by then.
+    pub fn settle(&mut self, horizon: u64, answers: impl Iterator<Item = Answer>) {
+        self.apply_events(horizon);
+        answers.for_each(|answer| self.take_answer(answer));
+
+        let Self { knowledge, waiting, windows, .. } = self;
+        waiting.retain_mut(|walk| {
+            let time = walk.sample().time;
+            let window = windows.at(time);
+            let done = walk.resume(knowledge, window);
+            let overdue = !done && time + MAX_WAIT < horizon;
+            if overdue {
+                walk.give_up(window);
+            }
+            !done && !overdue
+        });
+        self.waiting_bytes = waiting.iter().map(Walk::size).sum();
+
+        if self.last_sweep + SECOND <= horizon {
+            self.last_sweep = horizon;
+            knowledge.processes.sweep(horizon, &mut knowledge.tables);
+            knowledge.catalog.sweep(horizon);
+            knowledge.rule_failures.retain(|_, since| *since + RULE_FAILURE_PAUSE > horizon);
+        }
+    }
+
+    fn take_answer(&mut self, answer: Answer) {
+        let knowledge = &mut self.knowledge;
+        match answer {
+            Answer::Findings(findings) => {
+                let mut images = self.waiting.iter().map(Walk::image);
+                let waiting = images.find(|image| image.borrow().id == findings.image);
+                knowledge.processes.learn(findings, waiting, knowledge.now);
+            }
+            Answer::Described(file, description) => knowledge.catalog.learn(&file, description),
+            Answer::Rules(stretch, rows) => {
+                knowledge.asked_stretches.remove(&stretch);
+                match rows {
+                    Some(rows) => knowledge.tables.load(stretch, &rows),
+                    None => drop(knowledge.rule_failures.insert(stretch.file(), knowledge.now)),
+                }
+            }
+        }
+    }
+
+    pub fn requests(&mut self) -> &mut Requests {
+        &mut self.knowledge.requests
+    }
+
+    pub fn name_kernel_frames(&mut self, mut name: impl FnMut(u64) -> Arc<KernelSymbol>) {
+        self.windows.iter_mut().for_each(|window| window.name_kernel_frames(&mut name));
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
+    /// When the next turn is due even if nothing happens.
+    pub fn next_turn(&self) -> u64 {
+        if self.is_waiting() {
+            self.knowledge.now + RETRY
+        } else {
+            self.windows.next_end().min(self.last_sweep + SECOND)
+        }
+    }
+
+    /// The next window that is over and has all its samples.
+    pub fn close_window(&mut self, horizon: u64) -> Option<Window> {
+        let waiting = self.waiting.iter().map(Walk::sample).map(|sample: &Sample| sample.time);
+        self.windows.close(waiting.fold(horizon, u64::min))
+    }
+
+    pub fn finish(mut self, end: u64) -> impl Iterator<Item = Window> {
+        for walk in &mut self.waiting {
+            walk.give_up(self.windows.at(walk.sample().time));
+        }
+        self.windows.close_all(end)
+    }
+}

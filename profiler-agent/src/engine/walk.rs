@@ -1,0 +1,284 @@
+//! Takes one sample from the kernel's record into its window, pausing for what is not known yet.
+
+use super::{Knowledge, Question};
+use crate::clock::MILLISECOND;
+use crate::process::{Image, ImageRef, Inspection, Mapping};
+use crate::profile::{Code, Outcome, Thread, Window};
+use crate::symbolize::Jit;
+use crate::unwind::StackCopy;
+use profiler_common::MAX_USER_FRAMES;
+use profiler_common::record::{Sample, ending};
+use profiler_common::rule::Rule;
+use profiler_common::step::Step;
+use profiler_common::tables::{CodeKey, PROCESS_MAPPINGS};
+use std::sync::Arc;
+
+/// A process has no environment until its exec is over.
+const EXEC_TIME: u64 = 10 * MILLISECOND;
+
+pub struct Walk {
+    sample: Sample,
+    image: ImageRef,
+    /// Frames of the window, leaf first.
+    stack: Vec<u32>,
+    user_frames: usize,
+    /// The frames that the kernel found, once the walk has outlived its record.
+    kept: Vec<u64>,
+    copy: Option<Box<StackCopy>>,
+    outcome: Option<Outcome>,
+}
+
+/// Why a walk does not get to a frame.
+enum Stop {
+    Wait,
+    End(Outcome),
+}
+
+/// The mapping that the last frame was in, which the next is likely to be in too.
+struct Place {
+    mapping: Mapping,
+    code: Arc<Code>,
+}
+
+impl Place {
+    fn frame(&self, address: u64, window: &mut Window) -> u32 {
+        let generated = matches!(*self.code, Code::Generated(_));
+        window.user_frame(
+            &self.code,
+            if generated { address } else { self.mapping.offset_of(address) },
+        )
+    }
+}
+
+impl Walk {
+    pub fn new(sample: Sample, image: ImageRef, stack: Vec<u32>, copy: Option<StackCopy>) -> Self {
+        let copy = copy.map(Box::new);
+        Self { sample, image, stack, user_frames: 0, kept: Vec::new(), copy, outcome: None }
+    }
+
+    pub fn sample(&self) -> &Sample {
+        &self.sample
+    }
+
+    pub fn image(&self) -> &ImageRef {
+        &self.image
+    }
+
+    pub fn into_stack(self) -> Vec<u32> {
+        self.stack
+    }
+
+    pub fn size(&self) -> usize {
+        self.kept.len() * 8 + self.copy.as_ref().map_or(0, |copy| copy.size())
+    }
+
+    /// Gets ready to wait, within a number of bytes.
+    pub fn keep(&mut self, walked: &[u64], room: usize) {
+        self.kept = walked.to_vec();
+        if let Some(copy) = self.copy.as_mut().filter(|copy| copy.size() > room) {
+            copy.discard();
+        }
+    }
+
+    pub fn resume(&mut self, knowledge: &mut Knowledge, window: &mut Window) -> bool {
+        let walked = std::mem::take(&mut self.kept);
+        let done = self.advance(&walked, knowledge, window);
+        self.kept = walked;
+        done
+    }
+
+    /// Returns true when the sample is in its window. `walked` are the frames that the kernel found.
+    pub fn advance(
+        &mut self,
+        walked: &[u64],
+        knowledge: &mut Knowledge,
+        window: &mut Window,
+    ) -> bool {
+        let shared = self.image.clone();
+        let image = &mut *shared.borrow_mut();
+        let (tid, now) = (self.sample.tid, knowledge.now);
+        let asked_before = knowledge.requests.inspections.len();
+        let recalled =
+            knowledge.processes.recall(image, tid, now, &mut knowledge.requests.inspections);
+        if recalled
+            && self.outcome.is_none()
+            && let Ok(outcome) | Err(Stop::End(outcome)) =
+                self.add_frames(walked, image, knowledge, window)
+        {
+            self.outcome = Some(outcome);
+            if self.copy.take().is_some() || self.sample.cgroup != 0 {
+                knowledge.publish_known(image);
+            }
+        }
+
+        let in_exec = self.sample.ending == ending::IN_EXEC && now < self.sample.time + EXEC_TIME;
+        if image.identity.is_none() && image.identity_asked_at.is_none() && !in_exec {
+            image.identity_asked_at = Some(now);
+            let identity = Some(self.sample.cgroup);
+            let asks = &mut knowledge.requests.inspections;
+            match asks[asked_before..].iter_mut().find(|ask| ask.image == image.id) {
+                Some(ask) => ask.identity = identity,
+                None => asks.push(Inspection { identity, ..image.inspection(tid) }),
+            }
+        }
+
+        let Some(outcome) = self.outcome else { return false };
+        let Some(owner) = image.owner(Thread::name_of(&self.sample), now) else { return false };
+        window.add(&self.sample, owner, &mut self.stack, outcome);
+        true
+    }
+
+    pub fn give_up(&mut self, window: &mut Window) {
+        let owner = self.image.borrow().present_owner(Thread::name_of(&self.sample));
+        window.add(&self.sample, owner, &mut self.stack, self.outcome.unwrap_or(Outcome::Overdue));
+    }
+
+    fn add_frames(
+        &mut self,
+        walked: &[u64],
+        image: &mut Image,
+        knowledge: &mut Knowledge,
+        window: &mut Window,
+    ) -> Result<Outcome, Stop> {
+        let mut last = None;
+        while let Some(&address) = walked.get(self.user_frames) {
+            let place = knowledge.place(&mut last, image, address, &self.sample, false)?;
+            self.stack.push(place.frame(address, window));
+            self.user_frames += 1;
+            if (1..place.mapping.first_serial).contains(&self.sample.serial) {
+                return Ok(Outcome::Replaced);
+            }
+        }
+
+        let Some(copy) = &mut self.copy else {
+            return Ok(match self.sample.ending {
+                ending::ROOT => Outcome::Complete,
+                ending::NO_USER_STACK | ending::IN_EXEC => Outcome::NoUserStack,
+                ending::UNREADABLE => Outcome::UnreadableStack,
+                ending::TOO_DEEP => Outcome::TooDeep,
+                ending::NOT_64_BIT => Outcome::Not64Bit,
+                _ => Outcome::NoRule,
+            });
+        };
+        let mut last = None;
+        while self.user_frames < MAX_USER_FRAMES {
+            let mut cursor = copy.miss.cursor;
+            let place = knowledge.place(&mut last, image, cursor.address(), &self.sample, true)?;
+            let rule = knowledge.rule(place, cursor.address())?;
+            let named = cursor.frame_address(rule).min(place.mapping.addresses.end - 1);
+            self.stack.push(place.frame(named, window));
+            self.user_frames += 1;
+            let outcome = match cursor.step(rule, &**copy) {
+                Step::Caller => {
+                    copy.miss.cursor = cursor;
+                    continue;
+                }
+                Step::Root => Outcome::Complete,
+                Step::Stuck => Outcome::NoRule,
+                Step::Unreadable if copy.miss.capped != 0 => Outcome::CopyCapped,
+                Step::Unreadable => Outcome::UnreadableStack,
+            };
+            return Ok(outcome);
+        }
+        Ok(Outcome::TooDeep)
+    }
+}
+
+impl Knowledge {
+    /// Finds the code at an address. `missed` says that the kernel may not know the mapping.
+    fn place<'a>(
+        &mut self,
+        last: &'a mut Option<Place>,
+        image: &mut Image,
+        address: u64,
+        sample: &Sample,
+        missed: bool,
+    ) -> Result<&'a Place, Stop> {
+        if let Some(place) = last.take().filter(|place| place.mapping.addresses.contains(&address))
+        {
+            return Ok(last.insert(place));
+        }
+        let mapping = image.space.find(address).ok_or(Stop::End(Outcome::UnknownCode))?.clone();
+        if mapping.since > sample.time {
+            return Err(Stop::End(Outcome::Replaced));
+        }
+        let code = self.code(image, &mapping, sample.tid).ok_or(Stop::Wait)?;
+        if missed && !self.publish(image, &mapping, &code) {
+            // Start afresh, so that the mappings which are hot now get the room.
+            self.tables.withdraw(image.token);
+            self.publish(image, &mapping, &code);
+        }
+        Ok(last.insert(Place { mapping, code }))
+    }
+
+    fn code(&mut self, image: &mut Image, mapping: &Mapping, tid: u32) -> Option<Arc<Code>> {
+        if let Some(backing) = &mapping.backing {
+            let describe = |file| self.requests.questions.push(Question::Describe(file));
+            let Some(code) = self.catalog.code(backing, self.now, describe) else {
+                let files = image.files_to_reach(backing, self.now);
+                if !files.is_empty() {
+                    self.requests.inspections.push(Inspection { files, ..image.inspection(tid) });
+                }
+                return None;
+            };
+            match **code {
+                Code::Elf { .. } => return Some(code.clone()),
+                Code::Unreadable { .. } => {
+                    image.degraded_at.get_or_insert(self.now);
+                    return Some(code.clone());
+                }
+                Code::Generated(_) => {}
+            }
+        }
+        if image.generated.is_none() {
+            let jit = Arc::new(Jit::default());
+            image.generated = Some(Arc::new(Code::Generated(jit.clone())));
+            self.requests.inspections.push(Inspection { jit: Some(jit), ..image.inspection(tid) });
+        }
+        image.generated.clone()
+    }
+
+    fn rule(&mut self, place: &Place, address: u64) -> Result<Rule, Stop> {
+        let key = place.code.key(place.mapping.offset_of(address));
+        if let Some(rule) = self.tables.rule(key) {
+            return Ok(rule);
+        }
+        let Code::Elf { binary, file } = &*place.code else { return Ok(Rule::UNKNOWN) };
+        if self.rule_failures.contains_key(&binary.id) {
+            return Ok(Rule::UNKNOWN);
+        }
+        if self.asked_stretches.insert(key.stretch()) {
+            self.requests.questions.push(Question::Rules(file.clone(), key.stretch()));
+        }
+        Err(Stop::Wait)
+    }
+
+    /// Returns false if the kernel has no room for the mapping.
+    fn publish(&mut self, image: &Image, mapping: &Mapping, code: &Code) -> bool {
+        // Keys of a mapping must not run over into the next file's.
+        let fits = u32::try_from(mapping.offset_of(mapping.addresses.end - 1)).is_ok();
+        let first = match code {
+            Code::Elf { .. } if !fits => CodeKey::new(CodeKey::UNREADABLE, 0),
+            _ => code.key(mapping.offset),
+        };
+        !image.is_in_kernel() || self.tables.publish(image.token, &mapping.addresses, first)
+    }
+
+    /// Spares a small process the misses on files that other processes have made known.
+    fn publish_known(&mut self, image: &Image) {
+        if !image.is_in_kernel() {
+            return;
+        }
+        self.tables.announce(image.token);
+        if image.space.mappings().len() > PROCESS_MAPPINGS {
+            return;
+        }
+        for mapping in image.space.mappings() {
+            if let Some(backing) = mapping.backing.as_ref().filter(|b| self.catalog.knows(b))
+                && let Some(code) = self.catalog.code(backing, self.now, drop)
+            {
+                self.publish(image, mapping, code);
+            }
+        }
+    }
+}

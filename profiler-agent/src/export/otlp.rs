@@ -1,0 +1,286 @@
+//! Encodes a profile as OTLP export requests.
+
+use super::dictionary::{DenseNumbering, Numbering, Strings};
+use crate::binary::base_name;
+use crate::profile::{Resource, SampleRow, Thread};
+use crate::symbolize::{Module, Profile};
+use opentelemetry_proto::tonic::collector::profiles::v1development::ExportProfilesServiceRequest;
+use opentelemetry_proto::tonic::common::v1::{AnyValue, InstrumentationScope, KeyValue, any_value};
+use opentelemetry_proto::tonic::profiles::v1development as proto;
+use opentelemetry_proto::tonic::resource::v1 as resource;
+use prost::Message;
+use std::borrow::Cow;
+
+const SCOPE: &str = "ebpf-profiler-agent";
+const SCHEMA_URL: &str = "https://opentelemetry.io/schemas/1.44.0";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum SampleAttribute {
+    /// process.pid
+    Pid,
+    /// thread.id
+    Tid,
+    /// cpu.logical_number
+    Cpu,
+}
+
+impl SampleAttribute {
+    pub const KEYS: [&str; 3] = ["process.pid", "thread.id", "cpu.logical_number"];
+
+    /// In the order of the keys, the values of the attributes that were chosen.
+    pub fn values(chosen: &[Self], thread: &Thread, sample: &SampleRow) -> [Option<u32>; 3] {
+        [(Self::Pid, thread.pid), (Self::Tid, thread.tid), (Self::Cpu, sample.cpu)]
+            .map(|(attribute, value)| chosen.contains(&attribute).then_some(value))
+    }
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Value<'a> {
+    Text(Cow<'a, str>),
+    Number(u32),
+}
+
+impl From<Value<'_>> for AnyValue {
+    fn from(value: Value) -> Self {
+        let value = match value {
+            Value::Text(text) => any_value::Value::StringValue(text.into()),
+            Value::Number(number) => any_value::Value::IntValue(number.into()),
+        };
+        Self { value: Some(value) }
+    }
+}
+
+fn key_value(key: &str, text: &str) -> KeyValue {
+    KeyValue {
+        key: key.into(),
+        value: Some(Value::Text(text.into()).into()),
+        ..KeyValue::default()
+    }
+}
+
+pub struct OtlpEncoder {
+    host: Vec<KeyValue>,
+    attributes: Vec<SampleAttribute>,
+}
+
+/// A sample, by all that tells it from others.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Row {
+    resource: i32,
+    stack: u32,
+    thread_name: i32,
+    numbers: [Option<u32>; 3],
+    time: u64,
+}
+
+impl OtlpEncoder {
+    pub fn new(attributes: Vec<SampleAttribute>) -> Self {
+        let system = rustix::system::uname();
+        let id = std::fs::read_to_string("/etc/machine-id").unwrap_or_default();
+        let host = [
+            ("host.name", &*system.nodename().to_string_lossy()),
+            ("host.id", id.trim()),
+            ("host.arch", "amd64"),
+            ("os.type", "linux"),
+            ("os.version", &system.release().to_string_lossy()),
+        ];
+        let known = host.iter().filter(|(_, value)| !value.is_empty());
+        Self { host: known.map(|(key, value)| key_value(key, value)).collect(), attributes }
+    }
+
+    /// Requests of at most `max_size` bytes, each with a dictionary of its own. None if the profile
+    /// has no samples.
+    pub fn encode(&self, profile: &Profile, max_size: usize) -> Vec<ExportProfilesServiceRequest> {
+        let (mut resources, mut thread_names) = (Numbering::default(), Numbering::default());
+        let threads = profile.window.threads.iter();
+        let threads: Vec<_> = threads
+            .map(|t| (resources.number(&t.owner.resource), thread_names.number(t.name()), t))
+            .collect();
+        let row = |sample: &SampleRow| {
+            let (resource, thread_name, thread) = threads[sample.thread as usize];
+            let numbers = SampleAttribute::values(&self.attributes, thread, sample);
+            Row {
+                resource,
+                stack: profile.stack_number(sample),
+                thread_name,
+                numbers,
+                time: sample.time,
+            }
+        };
+        let mut rows: Vec<_> = profile.window.samples.iter().map(row).collect();
+        rows.sort_unstable();
+
+        let resources: Vec<_> = resources.into_keys().collect();
+        let thread_names: Vec<_> = thread_names.into_keys().collect();
+        let mut requests = Vec::new();
+        let mut parts = vec![&rows[..]];
+        while let Some(part) = parts.pop().filter(|part| !part.is_empty()) {
+            let request = Builder::new(self, profile, &thread_names).request(part, &resources);
+            let pieces = request.encoded_len().div_ceil(max_size);
+            if pieces > 1 && part.len() > 1 {
+                parts.extend(part.chunks(part.len().div_ceil(pieces + 1)));
+            } else {
+                requests.push(request);
+            }
+        }
+        requests
+    }
+
+    fn resource(&self, resource: &Resource) -> resource::Resource {
+        let executable = resource.executable.as_deref();
+        let own = [
+            ("service.name", Some(resource.service.as_str())),
+            ("container.id", resource.container.as_deref()),
+            ("process.executable.name", executable.map(base_name)),
+            ("process.executable.path", executable),
+        ];
+        let own = own.into_iter().filter_map(|(key, value)| Some(key_value(key, value?)));
+        resource::Resource {
+            attributes: own.chain(self.host.iter().cloned()).collect(),
+            ..<_>::default()
+        }
+    }
+}
+
+/// One request. Its tables only get what its samples refer to.
+struct Builder<'a> {
+    encoder: &'a OtlpEncoder,
+    profile: &'a Profile<'a>,
+    thread_names: &'a [Cow<'a, str>],
+    strings: Strings<'a>,
+    attributes: Numbering<(&'static str, Value<'a>)>,
+    stacks: DenseNumbering,
+}
+
+impl<'a> Builder<'a> {
+    fn new(encoder: &'a OtlpEncoder, profile: &'a Profile, thread_names: &'a [Cow<str>]) -> Self {
+        let (strings, attributes) = Default::default();
+        let stacks = DenseNumbering::new(profile.stack_count());
+        Self { encoder, profile, thread_names, strings, attributes, stacks }
+    }
+
+    fn request(mut self, rows: &[Row], resources: &[&Resource]) -> ExportProfilesServiceRequest {
+        let of_resource = |rows: &[Row]| proto::ResourceProfiles {
+            resource: Some(self.encoder.resource(resources[rows[0].resource as usize - 1])),
+            scope_profiles: vec![proto::ScopeProfiles {
+                scope: Some(InstrumentationScope {
+                    name: SCOPE.into(),
+                    version: env!("CARGO_PKG_VERSION").into(),
+                    attributes: vec![key_value("profiling.instrumentation.source", "continuous")],
+                    ..InstrumentationScope::default()
+                }),
+                profiles: vec![self.cpu_profile(rows)],
+                schema_url: SCHEMA_URL.into(),
+            }],
+            schema_url: SCHEMA_URL.into(),
+        };
+        let resource_profiles =
+            rows.chunk_by(|a, b| a.resource == b.resource).map(of_resource).collect();
+        ExportProfilesServiceRequest { resource_profiles, dictionary: Some(self.dictionary()) }
+    }
+
+    fn cpu_profile(&mut self, rows: &[Row]) -> proto::Profile {
+        let window = self.profile.window;
+        let same = rows.chunk_by(|a, b| Row { time: b.time, ..*a } == *b);
+        proto::Profile {
+            sample_type: Some(self.value_type("samples", "count")),
+            period_type: Some(self.value_type("cpu", "nanoseconds")),
+            period: self.profile.period as i64,
+            time_unix_nano: self.profile.unix_time(window.start),
+            duration_nano: window.end - window.start,
+            profile_id: fastrand::u128(1..).to_ne_bytes().into(),
+            samples: same.map(|rows| self.sample(rows)).collect(),
+            ..proto::Profile::default()
+        }
+    }
+
+    fn value_type(&mut self, name: &'static str, unit: &'static str) -> proto::ValueType {
+        proto::ValueType {
+            type_strindex: self.strings.index(name),
+            unit_strindex: self.strings.index(unit),
+        }
+    }
+
+    fn sample(&mut self, rows: &[Row]) -> proto::Sample {
+        let Row { stack, thread_name, numbers, .. } = rows[0];
+        let name = Value::Text(Cow::Borrowed(&self.thread_names[thread_name as usize - 1]));
+        let numbers = SampleAttribute::KEYS.into_iter().zip(numbers);
+        let numbers = numbers.filter_map(|(key, number)| Some((key, Value::Number(number?))));
+        let attributes = [("thread.name", name)].into_iter().chain(numbers);
+        proto::Sample {
+            stack_index: if stack == 0 { 0 } else { self.stacks.number(stack) },
+            attribute_indices: attributes.map(|pair| self.attributes.number(pair)).collect(),
+            timestamps_unix_nano: rows.iter().map(|row| self.profile.unix_time(row.time)).collect(),
+            ..proto::Sample::default()
+        }
+    }
+
+    fn dictionary(mut self) -> proto::ProfilesDictionary {
+        let profile = self.profile;
+        let mut locations = DenseNumbering::new(profile.locations.len());
+        let stack_table = table(&self.stacks.keys, |stack| proto::Stack {
+            location_indices: profile.stack(*stack).iter().map(|l| locations.number(*l)).collect(),
+        });
+
+        let mut modules = DenseNumbering::new(profile.modules.len());
+        let mut functions = Numbering::default();
+        let location_table = table(&locations.keys, |location| {
+            let location = &profile.locations[*location as usize];
+            let line = |line: &crate::symbolize::Line| {
+                let function = profile.names.function(line.function);
+                let function_index = functions.number((function.name, function.file));
+                proto::Line { function_index, line: line.line.into(), column: 0 }
+            };
+            let frame_type = Value::Text(location.frame_type.name().into());
+            proto::Location {
+                mapping_index: location.module.map_or(0, |module| modules.number(module)),
+                address: location.address,
+                lines: profile.lines(location).iter().map(line).collect(),
+                attribute_indices: vec![self.attributes.number(("profile.frame.type", frame_type))],
+            }
+        });
+        let function_table = table(functions.into_keys(), |(name, file)| proto::Function {
+            name_strindex: self.strings.index(profile.names.text(name)),
+            filename_strindex: self.strings.index(profile.names.text(file)),
+            ..proto::Function::default()
+        });
+        let mapping_table =
+            table(modules.keys, |module| self.mapping(&profile.modules[module as usize]));
+        let attribute_table =
+            table(self.attributes.into_keys(), |(key, value)| proto::KeyValueAndUnit {
+                key_strindex: self.strings.index(key),
+                value: Some(value.into()),
+                unit_strindex: 0,
+            });
+        proto::ProfilesDictionary {
+            mapping_table,
+            location_table,
+            function_table,
+            link_table: vec![proto::Link::default()],
+            string_table: self.strings.into_table(),
+            attribute_table,
+            stack_table,
+        }
+    }
+
+    fn mapping(&mut self, module: &Module<'a>) -> proto::Mapping {
+        let ids = [
+            ("process.executable.build_id.htlhash", Some(hex::encode(module.htlhash))),
+            ("process.executable.build_id.gnu", module.gnu_build_id.map(hex::encode)),
+            ("process.executable.build_id.go", module.go_build_id.map(Into::into)),
+        ];
+        let ids = ids.into_iter().filter_map(|(key, id)| Some((key, Value::Text(id?.into()))));
+        proto::Mapping {
+            memory_start: module.segment.address,
+            memory_limit: module.segment.address.saturating_add(module.segment.size),
+            file_offset: module.segment.offset,
+            filename_strindex: self.strings.index(module.path),
+            attribute_indices: ids.map(|id| self.attributes.number(id)).collect(),
+        }
+    }
+}
+
+/// Each table starts with its zero value.
+fn table<K, T: Default>(keys: impl IntoIterator<Item = K>, entry: impl FnMut(K) -> T) -> Vec<T> {
+    [T::default()].into_iter().chain(keys.into_iter().map(entry)).collect()
+}

@@ -1,0 +1,118 @@
+//! A process from one fork or exec to the next.
+
+use super::address_space::AddressSpace;
+use super::identity::Identity;
+use super::inspect::Inspection;
+use crate::binary::{Backing, base_name};
+use crate::clock::{MILLISECOND, SECOND};
+use crate::profile::{Code, Owner, Resource};
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+pub type ImageRef = Rc<RefCell<Image>>;
+
+/// After this long, an inspection is taken to hang.
+const PATIENCE: u64 = 500 * MILLISECOND;
+/// Of a process with no more mappings than this, all files are reached at once.
+const FEW_MAPPINGS: usize = 48;
+
+/// What is known of the mappings from before the agent was listening.
+#[derive(Clone, Default)]
+pub enum Past {
+    #[default]
+    Unread,
+    /// They are those that an unread process had at this time.
+    ForkedFrom(ImageRef, u64),
+    AskedAt(u64),
+    Known,
+    Gone,
+}
+
+#[derive(Default)]
+pub struct Image {
+    pub id: u64,
+    pub pid: u32,
+    /// The nearest first, 0 where unknown.
+    pub ancestors: [u32; 3],
+    pub began: u64,
+    pub last_seen: u64,
+    pub exited: bool,
+    /// Whether another image has its PID now.
+    pub superseded: bool,
+    /// When a file was found unreadable, which may pass.
+    pub degraded_at: Option<u64>,
+    /// The kernel's token for it, or 0 before its first sample.
+    pub token: u64,
+    pub past: Past,
+    pub space: AddressSpace,
+    pub name: Option<Box<[u8]>>,
+    pub executable: Option<Rc<str>>,
+    pub identity: Option<Identity>,
+    pub identity_asked_at: Option<u64>,
+    pub owner: Option<Arc<Owner>>,
+    pub generated: Option<Arc<Code>>,
+}
+
+impl Image {
+    /// Whether the kernel's table should hold it.
+    pub fn is_in_kernel(&self) -> bool {
+        self.token != 0 && !self.superseded
+    }
+
+    /// An inspection that asks for nothing yet.
+    pub fn inspection(&self, tid: u32) -> Inspection {
+        let ancestors = self.ancestors.into_iter().filter(|pid| *pid != 0);
+        let tasks = [tid, self.pid].into_iter().chain(ancestors).collect();
+        Inspection {
+            image: self.id,
+            tasks,
+            snapshot: false,
+            identity: None,
+            files: vec![],
+            jit: None,
+        }
+    }
+
+    /// The files to reach now that this one is needed. Empty if it has been asked for lately.
+    pub fn files_to_reach(&self, needed: &Arc<Backing>, now: u64) -> Vec<Arc<Backing>> {
+        let ask = |backing: &&Arc<Backing>| {
+            let asked_at = backing.asked_at.load(Relaxed);
+            let due =
+                backing.opened.get().is_none() && (asked_at == 0 || asked_at + PATIENCE < now);
+            if due {
+                backing.asked_at.store(now, Relaxed);
+            }
+            due
+        };
+        if !ask(&needed) {
+            return Vec::new();
+        }
+        let mappings = self.space.mappings();
+        let others = if mappings.len() <= FEW_MAPPINGS { FEW_MAPPINGS } else { 0 };
+        let others = mappings.take(others).filter_map(|mapping| mapping.backing.as_ref());
+        [needed].into_iter().chain(others.filter(ask)).cloned().collect()
+    }
+
+    /// Whose its samples are, once that is known or the answer overdue.
+    pub fn owner(&mut self, thread_name: &[u8], now: u64) -> Option<Arc<Owner>> {
+        let overdue = self.identity_asked_at.is_some_and(|asked_at| asked_at + SECOND < now);
+        if self.owner.is_none() && (self.identity.is_some() || overdue) {
+            self.owner = Some(self.present_owner(thread_name));
+        }
+        self.owner.clone()
+    }
+
+    /// Whose its samples are, by what is known so far.
+    pub fn present_owner(&self, thread_name: &[u8]) -> Arc<Owner> {
+        let Identity { service, container } = self.identity.clone().unwrap_or_default();
+        let executable = self.executable.as_deref();
+        let service =
+            service.unwrap_or_else(|| executable.map_or("unknown_service", base_name).into());
+        Arc::new(Owner {
+            name: String::from_utf8_lossy(self.name.as_deref().unwrap_or(thread_name)).into(),
+            resource: Resource { service, container, executable: executable.map(Into::into) },
+        })
+    }
+}

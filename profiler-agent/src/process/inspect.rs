@@ -1,0 +1,53 @@
+//! Looks at a sampled process. Its files and even its `/proc` entries can hang, so this runs on
+//! expendable threads.
+
+use super::identity::{Identifier, Identity};
+use super::snapshot::Snapshot;
+use crate::binary::{Backing, Reacher};
+use crate::symbolize::{Jit, PerfMapPlace};
+use std::sync::Arc;
+
+/// What is wanted of a process.
+pub struct Inspection {
+    pub image: u64,
+    /// A thread of the process, the process, and its ancestors.
+    pub tasks: Vec<u32>,
+    pub snapshot: bool,
+    /// With the ID of its cgroup.
+    pub identity: Option<u64>,
+    pub files: Vec<Arc<Backing>>,
+    pub jit: Option<Arc<Jit>>,
+}
+
+pub struct Findings {
+    pub pid: u32,
+    pub image: u64,
+    /// `Some(None)` if the process was gone.
+    pub snapshot: Option<Option<Snapshot>>,
+    pub identity: Option<Identity>,
+}
+
+#[derive(Default)]
+pub struct Inspector {
+    pub reacher: Reacher,
+    identifier: Identifier,
+}
+
+impl Inspector {
+    /// Reports what `/proc` tells before it turns to the files, whose backings take their answers.
+    pub fn inspect(&self, job: Inspection, report: impl FnOnce(Findings)) {
+        let [tid, pid, ..] = job.tasks[..] else { return };
+        let identity = job.identity.map(|cgroup| self.identifier.identify(&job.tasks, cgroup));
+        let snapshot = job.snapshot.then(|| Snapshot::read(pid, tid));
+        report(Findings { pid, image: job.image, snapshot, identity });
+        if let Some(jit) = job.jit
+            && let Some(root) = self.reacher.root_of(tid).or_else(|| self.reacher.root_of(pid))
+            && let Some(place) = PerfMapPlace::of(pid, root)
+        {
+            jit.perf_map.get_or_init(|| place);
+        }
+        for backing in job.files.iter().filter(|backing| backing.opened.get().is_none()) {
+            self.reacher.reach(backing, &job.tasks);
+        }
+    }
+}

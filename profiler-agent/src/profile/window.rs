@@ -1,0 +1,194 @@
+//! The samples of a stretch of time, before their frames have names.
+
+use super::{Code, Counts, KernelSymbol, Outcome, Owner, SliceSet};
+use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use indexmap::IndexSet;
+use profiler_common::record::Sample;
+use std::collections::VecDeque;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Frame {
+    /// [`Code::id`], or one of the constants below.
+    pub code: u32,
+    pub offset: u64,
+}
+
+impl Frame {
+    /// The offset is a kernel address.
+    pub const KERNEL: u32 = 0;
+    /// Stands at the root of a stack that is not complete.
+    pub const CUT: Self = Self { code: 1, offset: 0 };
+}
+
+pub struct Thread {
+    pub owner: Arc<Owner>,
+    pub pid: u32,
+    pub tid: u32,
+    name: [u8; 16],
+}
+
+impl Thread {
+    pub fn name_of(sample: &Sample) -> &[u8] {
+        until_nul(&sample.thread_name)
+    }
+
+    /// The kernel cuts names at 15 bytes, even in the middle of a character.
+    pub fn name(&self) -> std::borrow::Cow<'_, str> {
+        String::from_utf8_lossy(until_nul(&self.name))
+    }
+
+    /// Each of the kernel's threads is a process of its own.
+    pub fn process_name(&self) -> std::borrow::Cow<'_, str> {
+        if self.owner.name.is_empty() { self.name() } else { self.owner.name.as_str().into() }
+    }
+
+    fn key(&self) -> (*const Owner, u32, [u8; 16]) {
+        (Arc::as_ptr(&self.owner), self.tid, self.name)
+    }
+}
+
+fn until_nul(name: &[u8]) -> &[u8] {
+    name.split(|byte| *byte == 0).next().unwrap_or(name)
+}
+
+impl PartialEq for Thread {
+    fn eq(&self, other: &Self) -> bool {
+        self.key() == other.key()
+    }
+}
+
+impl Eq for Thread {}
+
+impl Hash for Thread {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.key().hash(state);
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct SampleRow {
+    pub time: u64,
+    pub stack: u32,
+    pub thread: u32,
+    pub cpu: u32,
+}
+
+#[derive(Default)]
+pub struct Window {
+    pub start: u64,
+    /// Exclusive.
+    pub end: u64,
+    pub frames: IndexSet<Frame, RandomState>,
+    pub codes: HashMap<u32, Arc<Code>>,
+    pub kernel_symbols: HashMap<u64, Arc<KernelSymbol>>,
+    /// Indexes into `frames`, leaf first.
+    pub stacks: SliceSet<u32>,
+    pub threads: IndexSet<Thread, RandomState>,
+    pub samples: Vec<SampleRow>,
+    pub counts: Counts,
+    unnamed_kernel_addresses: Vec<u64>,
+}
+
+impl Window {
+    pub fn kernel_frame(&mut self, address: u64) -> u32 {
+        let (index, new) = self.frames.insert_full(Frame { code: Frame::KERNEL, offset: address });
+        if new {
+            self.unnamed_kernel_addresses.push(address);
+        }
+        index as u32
+    }
+
+    pub fn user_frame(&mut self, code: &Arc<Code>, offset: u64) -> u32 {
+        let (index, new) = self.frames.insert_full(Frame { code: code.id(), offset });
+        if new {
+            self.codes.entry(code.id()).or_insert_with(|| code.clone());
+        }
+        index as u32
+    }
+
+    pub fn add(
+        &mut self,
+        sample: &Sample,
+        owner: Arc<Owner>,
+        stack: &mut Vec<u32>,
+        outcome: Outcome,
+    ) {
+        if outcome.is_cut() {
+            stack.push(self.frames.insert_full(Frame::CUT).0 as u32);
+        }
+        let thread = Thread { owner, pid: sample.pid, tid: sample.tid, name: sample.thread_name };
+        self.samples.push(SampleRow {
+            // A sample can still be on its way into the ring when its window closes.
+            time: sample.time.max(self.start),
+            stack: self.stacks.intern(stack),
+            thread: self.threads.insert_full(thread).0 as u32,
+            cpu: sample.cpu,
+        });
+        self.counts.add(outcome);
+    }
+
+    pub fn name_kernel_frames(&mut self, mut name: impl FnMut(u64) -> Arc<KernelSymbol>) {
+        let named = self.unnamed_kernel_addresses.drain(..).map(|address| (address, name(address)));
+        self.kernel_symbols.extend(named);
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Schedule {
+    pub start: u64,
+    pub interval: u64,
+    pub end: u64,
+}
+
+/// The windows that can still get samples, oldest first. There is always one.
+pub struct Windows {
+    open: VecDeque<Window>,
+    interval: u64,
+    planned_end: u64,
+}
+
+impl Windows {
+    pub fn new(Schedule { start, interval, end }: Schedule) -> Self {
+        let mut windows = Self { open: VecDeque::new(), interval, planned_end: end };
+        windows.begin(start);
+        windows
+    }
+
+    fn begin(&mut self, start: u64) {
+        // The last window stays open until sampling has really stopped.
+        let end = Some(start.saturating_add(self.interval)).filter(|end| *end < self.planned_end);
+        let end = end.unwrap_or(u64::MAX);
+        self.open.push_back(Window { start, end, ..Window::default() });
+    }
+
+    pub fn at(&mut self, time: u64) -> &mut Window {
+        while let Some(end) = self.open.back().map(|last| last.end).filter(|end| *end <= time) {
+            self.begin(end);
+        }
+        let index = self.open.partition_point(|window| window.end <= time);
+        &mut self.open[index]
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Window> {
+        self.open.iter_mut()
+    }
+
+    pub fn next_end(&self) -> u64 {
+        self.open[0].end
+    }
+
+    /// Takes the oldest window, if all its samples are from before this time.
+    pub fn close(&mut self, settled: u64) -> Option<Window> {
+        self.at(settled);
+        self.open.pop_front_if(|window| window.end <= settled)
+    }
+
+    /// Takes all windows, and ends the last one now.
+    pub fn close_all(mut self, now: u64) -> impl Iterator<Item = Window> {
+        self.at(now).end = now + 1;
+        self.open.into_iter()
+    }
+}

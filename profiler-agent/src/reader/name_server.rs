@@ -1,0 +1,138 @@
+//! The name reader: functions, files, lines and inlined calls for addresses.
+
+use super::mapped::{self, FilePages};
+use super::{Channel, sandbox};
+use crate::binary::Stamp;
+use crate::memory;
+use crate::symbolize::{ElfNames, NameCollector, PerfMap};
+use anyhow::Result;
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+
+/// Above this, what has been parsed of the files used longest ago is dropped.
+const HEAP_BUDGET: usize = 64 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Detail {
+    Lines,
+    Functions,
+    Nothing,
+}
+
+/// Files are named by the ID of their code. Each request gets one reply.
+#[derive(Serialize, Deserialize)]
+pub enum NameRequest {
+    /// Comes with the descriptor, as do the next three.
+    Open(u32, Stamp),
+    /// A file that may be the separate debug file of an open one.
+    OfferDebugFile(u32),
+    /// A file that may be the one with which its DWARF shares parts.
+    OfferSupplement(u32),
+    /// The present perf map of a process, and addresses in that process.
+    NameGenerated(u32, Vec<u64>),
+    /// ELF addresses in an open file.
+    Name(u32, Detail, Vec<u64>),
+    /// Closes these files, and gives back what memory it can.
+    Rest(Vec<u32>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum NameReply {
+    Refused,
+    /// With the path and build ID of the supplement, if one is needed.
+    Accepted(Option<(Vec<u8>, Vec<u8>)>),
+    Named(Named),
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Named {
+    pub functions: Vec<NamedFunction>,
+    /// For each address, from the innermost inlined call outwards: a function's index and a line.
+    pub frames: Vec<Vec<(u32, u32)>>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct NamedFunction {
+    pub name: String,
+    pub file: String,
+    pub is_go: bool,
+}
+
+pub fn serve(mut channel: Channel, mut pages: FilePages) -> Result<()> {
+    // With the number of the request that used each last.
+    let mut files: HashMap<u32, (ElfNames, Stamp, u64)> = HashMap::default();
+    let mut perf_maps: HashMap<u32, PerfMap> = HashMap::default();
+    for number in 0.. {
+        let Ok(request) = channel.receive() else { break };
+        let accepted = |names: &ElfNames| NameReply::Accepted(names.wanted_supplement());
+        let reply = match request {
+            NameRequest::Open(id, stamp) => {
+                let names = Source::new(channel.take_file()?).map(ElfNames::new);
+                names.map(|names| {
+                    accepted(&files.entry(id).insert_entry((names, stamp, number)).get().0)
+                })
+            }
+            NameRequest::OfferDebugFile(id) => {
+                let offer = Source::new(channel.take_file()?).zip(files.get_mut(&id));
+                offer.and_then(|(file, (names, ..))| {
+                    names.offer_debug_file(file).then(|| accepted(names))
+                })
+            }
+            NameRequest::OfferSupplement(id) => {
+                let offer = Source::new(channel.take_file()?).zip(files.get_mut(&id));
+                offer.and_then(|(file, (names, ..))| {
+                    names.offer_supplement(file).then(|| accepted(names))
+                })
+            }
+            NameRequest::NameGenerated(id, addresses) => {
+                let perf_map = perf_maps.entry(id).or_default();
+                perf_map.catch_up(&channel.take_file()?);
+                Some(NameReply::Named(NameCollector::name_all(&addresses, |a, to| {
+                    perf_map.name(a, to)
+                })))
+            }
+            NameRequest::Name(id, detail, addresses) => {
+                files.get_mut(&id).and_then(|(names, stamp, used)| {
+                    *used = number;
+                    let unchanged =
+                        |names: &ElfNames| mapped::is_unchanged(&names.main().file, *stamp);
+                    let named = unchanged(names).then(|| names.name_all(&addresses, detail))?;
+                    unchanged(names).then_some(NameReply::Named(named))
+                })
+            }
+            NameRequest::Rest(closed) => {
+                files.retain(|id, _| !closed.contains(id));
+                perf_maps.retain(|id, _| !closed.contains(id));
+                pages.release();
+                None
+            }
+        };
+        channel.send(&reply.unwrap_or(NameReply::Refused), None)?;
+
+        while memory::heap_in_use() > HEAP_BUDGET
+            && let Some((names, ..)) = files
+                .values_mut()
+                .filter(|(names, ..)| names.is_parsed())
+                .min_by_key(|(.., used)| *used)
+        {
+            names.forget_parsed();
+        }
+    }
+    Ok(())
+}
+
+/// A file that has come over the socket.
+pub struct Source {
+    file: std::fs::File,
+    pub data: memmap2::Mmap,
+}
+
+impl Source {
+    fn new(file: std::fs::File) -> Option<Self> {
+        Some(Self { data: mapped::map(&file)?, file })
+    }
+
+    pub fn path(&self) -> std::path::PathBuf {
+        sandbox::path_of(&self.file)
+    }
+}

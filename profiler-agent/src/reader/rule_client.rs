@@ -1,0 +1,258 @@
+//! Puts the engine's questions to the rule reader, without ever waiting for it.
+
+use super::rule_server::{RuleReply, RuleRequest};
+use super::{Child, Role};
+use crate::binary::{Description, OpenFile};
+use crate::clock::SECOND;
+use crate::engine::{Answer, Question};
+use crate::expendable::Expendable;
+use foldhash::HashMap;
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::{Arc, Weak};
+
+/// For opening a file, and for each reply.
+const TIMEOUT: u64 = 3 * SECOND;
+/// Few enough that sending never blocks.
+const MAX_IN_FLIGHT: usize = 64;
+const REST_INTERVAL: u64 = 2 * SECOND;
+/// A file is given up once the reader has died on it this often. Once may be chance.
+const MAX_CRASHES: u8 = 2;
+
+/// A file, and its descriptor if it could be opened.
+pub type Opened = (Arc<OpenFile>, Option<File>);
+
+enum State {
+    Closed,
+    Opening { since: u64 },
+    Open,
+}
+
+struct Entry {
+    file: Weak<OpenFile>,
+    state: State,
+    crashes: u8,
+}
+
+enum Job {
+    Open(Arc<OpenFile>, File),
+    Ask(Question),
+}
+
+enum Sent {
+    Open(u64),
+    Ask(Question),
+    Rest,
+}
+
+pub struct RuleClient {
+    child: Option<Child>,
+    expendable: Expendable,
+    on_opened: Arc<dyn Fn(Opened) + Send + Sync>,
+    files: HashMap<u64, Entry>,
+    /// Questions whose file is being opened.
+    parked: Vec<Question>,
+    queue: VecDeque<Job>,
+    in_flight: VecDeque<Sent>,
+    /// When the oldest request in flight got its turn.
+    turn_began: u64,
+    last_rest: u64,
+    has_worked: bool,
+    answers: Vec<Answer>,
+}
+
+impl RuleClient {
+    /// What `on_opened` gets, on another thread, must be brought to [`Self::opened`].
+    pub fn new(expendable: Expendable, on_opened: impl Fn(Opened) + Send + Sync + 'static) -> Self {
+        Self {
+            child: None,
+            expendable,
+            on_opened: Arc::new(on_opened),
+            files: HashMap::default(),
+            parked: Vec::new(),
+            queue: VecDeque::new(),
+            in_flight: VecDeque::new(),
+            turn_began: 0,
+            last_rest: 0,
+            has_worked: false,
+            answers: Vec::new(),
+        }
+    }
+
+    pub fn ask(&mut self, question: Question, now: u64) {
+        let file = question.file();
+        let new = || Entry { file: Arc::downgrade(file), state: State::Closed, crashes: 0 };
+        let entry = self.files.entry(file.serial).or_insert_with(new);
+        match entry.state {
+            _ if entry.crashes >= MAX_CRASHES => return self.fail(question),
+            State::Open => return self.queue.push_back(Job::Ask(question)),
+            State::Opening { .. } => {}
+            State::Closed => {
+                entry.state = State::Opening { since: now };
+                let (file, on_opened) = (file.clone(), self.on_opened.clone());
+                self.expendable.spawn(move || on_opened((file.clone(), file.open().ok())));
+            }
+        }
+        self.parked.push(question);
+    }
+
+    pub fn opened(&mut self, (held, file): Opened) {
+        let serial = held.serial;
+        let questions: Vec<_> = self.parked.extract_if(.., |q| q.file().serial == serial).collect();
+        match (self.files.get_mut(&serial), file) {
+            (Some(entry), Some(file)) => {
+                entry.state = State::Open;
+                self.queue.push_back(Job::Open(held, file));
+                self.queue.extend(questions.into_iter().map(Job::Ask));
+            }
+            (_, file) => {
+                self.files.remove(&serial);
+                file.into_iter().for_each(|file| self.expendable.close(file));
+                questions.into_iter().for_each(|question| self.fail(question));
+            }
+        }
+    }
+
+    fn fail(&mut self, question: Question) {
+        log::debug!("cannot read {:?}", String::from_utf8_lossy(&question.file().path));
+        self.answers.push(match question {
+            Question::Describe(file) => Answer::Described(file, Description::Unreadable),
+            Question::Rules(_, stretch) => Answer::Rules(stretch, None),
+        });
+    }
+
+    pub fn has_answers(&self) -> bool {
+        !self.answers.is_empty()
+    }
+
+    /// The answers that have come, and the failures that are certain by now.
+    pub fn collect(&mut self, now: u64) -> Vec<Answer> {
+        while let Some(child) = self.child.as_mut().filter(|_| !self.in_flight.is_empty()) {
+            match child.channel.receive() {
+                Ok(reply) => self.take_reply(reply, now),
+                Err(error) if error.kind() != io::ErrorKind::WouldBlock => self.restart(1, now),
+                Err(_) if self.turn_began + TIMEOUT < now => self.restart(MAX_CRASHES, now),
+                Err(_) => break,
+            }
+        }
+        let files = &self.files;
+        let overdue = |question: &mut Question| {
+            let state = files.get(&question.file().serial).map(|entry| &entry.state);
+            matches!(state, Some(State::Opening { since }) if since + TIMEOUT < now)
+        };
+        let overdue: Vec<_> = self.parked.extract_if(.., overdue).collect();
+        overdue.into_iter().for_each(|question| self.fail(question));
+        std::mem::take(&mut self.answers)
+    }
+
+    fn take_reply(&mut self, reply: RuleReply, now: u64) {
+        self.turn_began = now;
+        match (self.in_flight.pop_front(), reply) {
+            (Some(Sent::Ask(Question::Describe(file))), RuleReply::Described(description)) => {
+                self.answers.push(Answer::Described(file, description));
+            }
+            (Some(Sent::Ask(Question::Rules(_, stretch))), RuleReply::Rules(rows)) => {
+                self.answers.push(Answer::Rules(stretch, rows));
+            }
+            (Some(Sent::Ask(question)), _) => self.fail(question),
+            _ => {}
+        }
+    }
+
+    /// Blames the file whose turn it was, and asks all open questions of a new reader.
+    fn restart(&mut self, blame: u8, now: u64) {
+        log::debug!("restarting the rule reader");
+        self.child = None;
+        let culprit = match self.in_flight.front() {
+            Some(Sent::Open(serial)) => self.files.get_mut(serial),
+            Some(Sent::Ask(question)) => self.files.get_mut(&question.file().serial),
+            _ => None,
+        };
+        culprit.into_iter().for_each(|entry| entry.crashes += blame);
+        for entry in self.files.values_mut().filter(|entry| matches!(entry.state, State::Open)) {
+            entry.state = State::Closed;
+        }
+        for sent in std::mem::take(&mut self.in_flight) {
+            if let Sent::Ask(question) = sent {
+                self.queue.push_back(Job::Ask(question));
+            }
+        }
+        for job in std::mem::take(&mut self.queue) {
+            match job {
+                Job::Ask(question) => self.ask(question, now),
+                Job::Open(_, file) => self.expendable.close(file),
+            }
+        }
+    }
+
+    /// Sends what is queued. `watch` gets the socket of each new reader.
+    pub fn flush(&mut self, now: u64, watch: impl Fn(BorrowedFd) -> io::Result<()>) {
+        while self.in_flight.len() < MAX_IN_FLIGHT
+            && let Some(job) = self.queue.pop_front()
+        {
+            self.has_worked = true;
+            match job {
+                Job::Open(held, file) => {
+                    let request = RuleRequest::Open(held.serial, held.stamp());
+                    self.send(&request, Some(&file), Sent::Open(held.serial), now, &watch);
+                    self.expendable.close(file);
+                }
+                Job::Ask(question) => {
+                    self.send(&request_for(&question), None, Sent::Ask(question), now, &watch)
+                }
+            }
+        }
+
+        if self.in_flight.is_empty() && self.last_rest + REST_INTERVAL <= now {
+            self.last_rest = now;
+            let unused = self.files.extract_if(|_, entry| entry.file.strong_count() == 0);
+            let closed: Vec<_> = unused.map(|(serial, _)| serial).collect();
+            if self.child.is_some() && (std::mem::take(&mut self.has_worked) || !closed.is_empty())
+            {
+                self.send(&RuleRequest::Rest(closed), None, Sent::Rest, now, &watch);
+            }
+        }
+    }
+
+    fn send(
+        &mut self,
+        request: &RuleRequest,
+        file: Option<&File>,
+        sent: Sent,
+        now: u64,
+        watch: &impl Fn(BorrowedFd) -> io::Result<()>,
+    ) {
+        if self.in_flight.is_empty() {
+            self.turn_began = now;
+        }
+        self.in_flight.push_back(sent);
+        let mut attempt = || {
+            let child = match &mut self.child {
+                Some(child) => child,
+                none => {
+                    let child = Child::start(Role::Rules, None, &self.expendable)?;
+                    watch(child.channel.as_fd())?;
+                    none.insert(child)
+                }
+            };
+            child.channel.send(request, file)
+        };
+        if let Err(error) = attempt() {
+            log::debug!("cannot reach the rule reader: {error}");
+            // A reader that died with nothing to do is no file's fault. One that cannot start is.
+            let idle = self.child.is_some() && self.in_flight.len() == 1;
+            self.restart(u8::from(!idle), now);
+        }
+    }
+}
+
+fn request_for(question: &Question) -> RuleRequest {
+    match question {
+        Question::Describe(file) => RuleRequest::Describe(file.serial),
+        Question::Rules(file, stretch) => {
+            RuleRequest::Rules { file: file.serial, offset: stretch.0 as u32 }
+        }
+    }
+}

@@ -1,0 +1,3 @@
+//! Language runtimes that describe their frames in a way of their own.
+
+pub mod go;

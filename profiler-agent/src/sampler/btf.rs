@@ -1,0 +1,135 @@
+//! Finds the fields that the program reads in the running kernel's type information.
+
+use anyhow::{Context, Result};
+use profiler_common::settings::Offsets;
+
+const PATH: &str = "/sys/kernel/btf/vmlinux";
+const MAGIC: u32 = 0xeb9f;
+const STRUCT: u32 = 4;
+const UNION: u32 = 5;
+/// Structures in the kernel do not nest this deep.
+const MAX_NESTING: usize = 16;
+
+pub fn kernel_offsets() -> Result<Offsets> {
+    let data = std::fs::read(PATH)
+        .with_context(|| format!("the kernel needs CONFIG_DEBUG_INFO_BTF: cannot read {PATH}"))?;
+    let btf = Btf::parse(&data).with_context(|| format!("{PATH} is malformed"))?;
+    let (task, mm, pid) = (btf.find("task_struct")?, btf.find("mm_struct")?, btf.find("pid")?);
+    let bytes = |within, path| btf.bit_offset(within, path).map(|bits| bits / 8);
+    Ok(Offsets {
+        task_flags: bytes(task, "flags")?,
+        task_stack: bytes(task, "stack")?,
+        task_mm: bytes(task, "mm")?,
+        task_thread_pid: bytes(task, "thread_pid")?,
+        task_group_leader: bytes(task, "group_leader")?,
+        task_real_parent: bytes(task, "real_parent")?,
+        task_start_time: bytes(task, "start_time")?,
+        task_exec_id: bytes(task, "self_exec_id")?,
+        task_thread_pointer: bytes(task, "thread.fsbase")?,
+        task_in_execve: btf.bit_offset(task, "in_execve")?,
+        mm_start_stack: bytes(mm, "start_stack")?,
+        pid_level: bytes(pid, "level")?,
+        pid_numbers: bytes(pid, "numbers")?,
+    })
+}
+
+struct Btf<'a> {
+    types: &'a [u8],
+    strings: &'a [u8],
+    /// The ID of each struct and union, with the index of its first word.
+    aggregates: Vec<(u32, usize)>,
+}
+
+fn word(bytes: &[u8], index: usize) -> Option<u32> {
+    Some(u32::from_ne_bytes(*bytes.get(index * 4..)?.first_chunk()?))
+}
+
+impl<'a> Btf<'a> {
+    fn parse(data: &'a [u8]) -> Option<Self> {
+        let header = |index| word(data, index).map(|value| value as usize);
+        let section = |at| data.get(header(1)? + header(at)?..)?.get(..header(at + 1)?);
+        if word(data, 0)? & 0xffff != MAGIC {
+            return None;
+        }
+        let mut btf = Self { types: section(2)?, strings: section(4)?, aggregates: Vec::new() };
+        let (mut id, mut at) = (1, 0);
+        while let Some(info) = word(btf.types, at + 1) {
+            let (kind, members) = (info >> 24 & 0x7f, (info & 0xffff) as usize);
+            if kind == STRUCT || kind == UNION {
+                btf.aggregates.push((id, at));
+            }
+            id += 1;
+            at += 3 + match kind {
+                2 | 7..=12 | 16 | 18 => 0,
+                1 | 14 | 17 => 1,
+                3 => 3,
+                6 | 13 => 2 * members,
+                STRUCT | UNION | 15 | 19 => 3 * members,
+                // The size of a newer kind is not known, but the core types come early.
+                _ => break,
+            };
+        }
+        Some(btf)
+    }
+
+    fn is_named(&self, at: usize, name: &str) -> bool {
+        let text = word(self.types, at).and_then(|offset| self.strings.get(offset as usize..));
+        text.and_then(|text| text.strip_prefix(name.as_bytes())?.first()) == Some(&0)
+    }
+
+    fn find(&self, name: &str) -> Result<u32> {
+        let found = self.aggregates.iter().find(|(_, at)| self.is_named(*at, name));
+        Ok(found.with_context(|| format!("the kernel's BTF has no struct {name}"))?.0)
+    }
+
+    fn bit_offset(&self, within: u32, path: &str) -> Result<u32> {
+        let found = path.split('.').try_fold((within, 0), |(within, base), name| {
+            let (member_type, offset) = self.member(within, name, MAX_NESTING)?;
+            Some((member_type, offset.checked_add(base)?))
+        });
+        Ok(found.with_context(|| format!("the kernel's BTF has no field {path}"))?.1)
+    }
+
+    /// The type and bit offset of a member, which may lie inside anonymous ones.
+    fn member(&self, within: u32, name: &str, nesting: usize) -> Option<(u32, u32)> {
+        let index = self.aggregates.binary_search_by_key(&within, |(id, _)| *id).ok()?;
+        let at = self.aggregates[index].1;
+        let info = word(self.types, at + 1)?;
+        let offset_mask = if info >> 31 == 1 { 0xff_ffff } else { u32::MAX };
+        (0..(info & 0xffff) as usize).map(|member| at + 3 + 3 * member).find_map(|at| {
+            let member_type = word(self.types, at + 1)?;
+            let offset = word(self.types, at + 2)? & offset_mask;
+            if self.is_named(at, name) {
+                Some((member_type, offset))
+            } else if self.is_named(at, "") {
+                let (inner_type, inner) =
+                    self.member(member_type, name, nesting.checked_sub(1)?)?;
+                Some((inner_type, offset.checked_add(inner)?))
+            } else {
+                None
+            }
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn damaged_type_information_never_panics() {
+        let mut data = std::fs::read(PATH).unwrap();
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut found = 0;
+        for _ in 0..200 {
+            let at = random.usize(..if random.clone().bool() { 64 } else { 50_000 });
+            let original = std::mem::replace(&mut data[at], random.u8(..));
+            let offset = Btf::parse(&data).and_then(|btf| {
+                btf.bit_offset(btf.find("task_struct").ok()?, "thread.fsbase").ok()
+            });
+            found += usize::from(offset.is_some());
+            data[at] = original;
+        }
+        assert!((1..200).contains(&found), "{found}");
+    }
+}

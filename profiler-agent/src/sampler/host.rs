@@ -1,0 +1,50 @@
+//! Checks that the host lets the agent do what it was asked to, before anything is loaded.
+
+use anyhow::{Context, Result, bail, ensure};
+use rustix::thread::CapabilitySet;
+use std::fs;
+
+pub fn check_privileges() -> Result<()> {
+    let held = rustix::thread::capabilities(None)?.effective;
+    let mut needed = CapabilitySet::empty();
+    if !held.contains(CapabilitySet::SYS_ADMIN) {
+        needed |= CapabilitySet::BPF | CapabilitySet::PERFMON;
+    }
+    if rustix::process::geteuid().is_root() {
+        // The readers give up root, and may have to be ended.
+        needed |= CapabilitySet::SETUID | CapabilitySet::SETGID | CapabilitySet::KILL;
+    }
+    if !held.contains(needed) {
+        bail!("missing {}: run as root, or grant the capabilities", names(needed - held));
+    }
+    let wanted = CapabilitySet::SYS_PTRACE | CapabilitySet::DAC_READ_SEARCH;
+    if !held.contains(wanted) {
+        log::warn!("missing {}: other users' processes will lack names", names(wanted - held));
+    }
+    Ok(())
+}
+
+fn names(set: CapabilitySet) -> String {
+    set.iter_names().map(|(name, _)| format!("CAP_{name}")).collect::<Vec<_>>().join(", ")
+}
+
+pub fn check_procfs() -> Result<()> {
+    let shown = procfs::process::Process::myself().map(|process| process.pid);
+    ensure!(
+        shown.is_ok_and(|pid| pid as u32 == std::process::id()),
+        "/proc does not belong to this PID namespace: mount a fresh one (unshare --mount-proc)"
+    );
+    Ok(())
+}
+
+pub fn check_frequency(frequency: u32) -> Result<()> {
+    let limit = fs::read_to_string("/proc/sys/kernel/perf_event_max_sample_rate")
+        .context("the kernel has no perf events")?;
+    let limit: u32 = limit.trim().parse()?;
+    ensure!(
+        frequency <= limit,
+        "a frequency of {frequency} is above the kernel's limit of {limit} \
+         (kernel.perf_event_max_sample_rate)"
+    );
+    Ok(())
+}

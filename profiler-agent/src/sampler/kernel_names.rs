@@ -1,0 +1,166 @@
+//! Names for kernel addresses.
+//!
+//! Since 5.13 the kernel prints them itself, which needs no table here and is never out of date.
+//! Older kernels are served from a snapshot of kallsyms.
+
+use crate::profile::KernelSymbol;
+use aya::maps::{Array, MapData};
+use aya::programs::RawTracePoint;
+use aya::{RawTracePointRunOptions, TestRun};
+use blazesym::MaybeDefault;
+use blazesym::symbolize::source::{Kernel, Source};
+use blazesym::symbolize::{Input, Symbolizer};
+use foldhash::HashMap;
+use profiler_common::settings::SYMBOL_SIZE;
+use std::cell::RefCell;
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::sync::Arc;
+
+const MAX_CACHED: usize = 1 << 14;
+/// Modules and BPF programs are placed from here on.
+const END_OF_IMAGE: u64 = 0xffff_ffff_c000_0000;
+
+pub struct KernelNames {
+    lookup: Lookup,
+    /// Where the kernel's image starts, unless that is hidden.
+    image_start: Option<u64>,
+    /// Only holds addresses in the image, which never changes.
+    cache: HashMap<u64, Arc<KernelSymbol>>,
+}
+
+enum Lookup {
+    Program(Array<MapData, [u8; SYMBOL_SIZE]>),
+    Kallsyms { version: (u64, Vec<String>) },
+}
+
+thread_local! {
+    /// A symbolizer cannot move between threads.
+    static SNAPSHOT: RefCell<Symbolizer> = RefCell::new(symbolizer());
+}
+
+impl KernelNames {
+    /// `answer` is the map that the naming program writes, if the kernel can run it.
+    pub fn new(answer: Option<Array<MapData, [u8; SYMBOL_SIZE]>>) -> Self {
+        let image_start = image_start();
+        if answer.is_none() && image_start.is_none() {
+            log::warn!("kernel frames will have no names: kernel.kptr_restrict hides addresses");
+        }
+        let kallsyms = || Lookup::Kallsyms { version: Default::default() };
+        Self {
+            lookup: answer.map_or_else(kallsyms, Lookup::Program),
+            image_start,
+            cache: <_>::default(),
+        }
+    }
+
+    pub fn name(
+        &mut self,
+        address: u64,
+        program: &RawTracePoint,
+        code_changes: u64,
+    ) -> Arc<KernelSymbol> {
+        if let Some(symbol) = self.cache.get(&address) {
+            return symbol.clone();
+        }
+        let in_image =
+            (self.image_start.unwrap_or(0xffff_ffff_8000_0000)..END_OF_IMAGE).contains(&address);
+        let found = match &mut self.lookup {
+            Lookup::Program(answer) => ask_kernel(program, answer, address),
+            Lookup::Kallsyms { .. } if self.image_start.is_none() => None,
+            Lookup::Kallsyms { version } => {
+                if !in_image {
+                    let present = (code_changes, loaded_modules());
+                    if *version != present {
+                        *version = present;
+                        SNAPSHOT.set(symbolizer());
+                    }
+                }
+                SNAPSHOT.with_borrow(|snapshot| ask_snapshot(snapshot, address))
+            }
+        };
+        let (name, offset, module) = found.unwrap_or_default();
+        let image_offset = self.image_start.filter(|_| in_image).map(|start| address - start);
+        // A real address would give away where KASLR put the code.
+        let stand_in = || u64::from(crc32fast::hash(name.as_bytes())) << 16 | offset & 0xffff;
+        let symbol = Arc::new(KernelSymbol {
+            address: image_offset.unwrap_or_else(stand_in),
+            in_image: image_offset.is_some(),
+            name,
+            module,
+        });
+        if in_image {
+            if self.cache.len() >= MAX_CACHED {
+                self.cache.clear();
+            }
+            self.cache.insert(address, symbol.clone());
+        }
+        symbol
+    }
+}
+
+/// A function, the offset in it, and its module.
+type Found = (Box<str>, u64, Box<str>);
+
+fn ask_kernel(
+    program: &RawTracePoint,
+    answer: &Array<MapData, [u8; SYMBOL_SIZE]>,
+    address: u64,
+) -> Option<Found> {
+    let mut options = RawTracePointRunOptions::default();
+    options.args[0] = address;
+    program.test_run(options).ok().filter(|result| result.return_value == 1)?;
+    let answer = answer.get(&0, 0).ok()?;
+    parse_symbol(std::ffi::CStr::from_bytes_until_nul(&answer).ok()?.to_str().ok()?)
+}
+
+/// Reads `name+0x10/0x80 [module]`. An address with no symbol is printed bare.
+fn parse_symbol(text: &str) -> Option<Found> {
+    let (name, rest) = text.split_once("+0x")?;
+    let (offset, rest) = rest.split_once('/')?;
+    let module = rest.split_once('[').map_or("", |(_, module)| module.trim_end_matches(']'));
+    Some((function_of(name), u64::from_str_radix(offset, 16).ok()?, module.into()))
+}
+
+/// A function that was interrupted at its start is looked up a byte early, in the padding before it.
+fn function_of(symbol: &str) -> Box<str> {
+    symbol.strip_prefix("__pfx_").unwrap_or(symbol).into()
+}
+
+fn symbolizer() -> Symbolizer {
+    Symbolizer::builder().enable_auto_reload(false).build()
+}
+
+fn ask_snapshot(snapshot: &Symbolizer, address: u64) -> Option<Found> {
+    let kernel = Kernel { vmlinux: MaybeDefault::None, kaslr_offset: Some(0), ..Kernel::default() };
+    let found = snapshot.symbolize_single(&Source::Kernel(kernel), Input::AbsAddr(address)).ok()?;
+    // The list has no sizes, and no function is this long.
+    let symbol = found.into_sym().filter(|symbol| symbol.offset <= 0xffff)?;
+    Some((function_of(&symbol.name), symbol.offset as u64, "".into()))
+}
+
+fn loaded_modules() -> Vec<String> {
+    let modules = fs::read_to_string("/proc/modules").unwrap_or_default();
+    let place = |line: &str| line.split(' ').step_by(5).take(2).collect();
+    modules.lines().map(place).collect()
+}
+
+/// Reads only the first lines of kallsyms.
+fn image_start() -> Option<u64> {
+    let lines = BufReader::new(File::open("/proc/kallsyms").ok()?).lines().map_while(Result::ok);
+    let line =
+        lines.take(5000).find(|line| line.ends_with(" _text") || line.ends_with(" _stext"))?;
+    u64::from_str_radix(line.split(' ').next()?, 16).ok().filter(|address| *address != 0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn printed_symbols_are_split_and_bare_addresses_refused() {
+        assert_eq!(parse_symbol("vfs_read+0x1f/0x330"), Some(("vfs_read".into(), 31, "".into())));
+        assert_eq!(parse_symbol("ovl_open+0x2/0x9 [overlay]").unwrap().2.as_ref(), "overlay");
+        assert_eq!(parse_symbol("0xffffffffc0001234"), None);
+    }
+}

@@ -1,0 +1,284 @@
+//! The kernel's side: loading the program, its perf events, rings and tables.
+
+mod btf;
+mod host;
+mod kernel_names;
+mod perf_event;
+mod selection;
+mod side_band;
+
+pub use host::check_privileges;
+pub use selection::Selection;
+
+use crate::clock;
+use crate::engine::Engine;
+use crate::process::{Change, Event};
+use crate::unwind::SharedTables;
+use anyhow::{Context, Result, anyhow, ensure};
+use aya::maps::{Array, CgroupArray, HashMap, Map, MapData, PerCpuArray, RingBuf};
+use aya::programs::{self, ProgramError, ProgramType, RawTracePoint};
+use aya::sys::{BpfHelper, is_helper_supported};
+use aya::{Ebpf, EbpfLoader, RawTracePointRunOptions, TestRun, VerifierLogLevel};
+use aya_log::EbpfLogger;
+use kernel_names::KernelNames;
+use perf_event::PerfEvent;
+use profiler_common::record::Record;
+use profiler_common::settings::Settings;
+use rustix::event::{PollFd, PollFlags, Timespec};
+use side_band::SideBand;
+use std::os::fd::{AsFd, BorrowedFd};
+
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/x86_64.o");
+
+pub struct Sampler {
+    events: Vec<PerfEvent>,
+    ebpf: Ebpf,
+    samples: RingBuf<MapData>,
+    logger: EbpfLogger<&'static dyn log::Log>,
+    kernel_names: KernelNames,
+    selection: Selection,
+    side_band: SideBand,
+    records: Vec<u8>,
+    lost: u64,
+    frequency: u32,
+    unwinds: bool,
+}
+
+impl std::fmt::Display for Sampler {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let path = if self.unwinds { "unwinding in the kernel" } else { "copying stacks" };
+        write!(f, "sampling {} CPUs at {} Hz, {path}", self.events.len(), self.frequency)
+    }
+}
+
+impl Sampler {
+    pub fn load(frequency: u32, selection: Selection) -> Result<(Self, SharedTables)> {
+        host::check_procfs()?;
+        host::check_frequency(frequency)?;
+        let cpus = aya::util::online_cpus().map_err(|(path, error)| anyhow!("{path}: {error}"))?;
+        let sizes = Sizes::new(cpus.len(), frequency);
+        let mut ebpf = load(&selection, &sizes)?;
+        let logger = EbpfLogger::init(&mut ebpf)?;
+
+        let meeting = load_helper(&mut ebpf, "meet_agent")?;
+        let own_pid = meeting.test_run(RawTracePointRunOptions::default())?.return_value;
+        ensure!(own_pid == std::process::id(), "the kernel's BTF does not match the kernel");
+        let supported = |helper| is_helper_supported(ProgramType::RawTracePoint, helper);
+        let mut symbol = None;
+        if supported(BpfHelper::BPF_FUNC_snprintf)? {
+            load_helper(&mut ebpf, "name_address")?;
+            symbol = Some(Array::try_from(take_map(&mut ebpf, "SYMBOL")?)?);
+        }
+
+        choose(&mut ebpf, &selection)?;
+        let unwinds = supported(BpfHelper::BPF_FUNC_loop)?;
+        let name = if unwinds { "sample_unwinding" } else { "sample_copying" };
+        let program: &mut programs::PerfEvent = program(&mut ebpf, name)?.try_into()?;
+        program.load().map_err(|error| refusal(name, error))?;
+        let events = cpus.into_iter().map(|cpu| {
+            let period = clock::period(frequency);
+            let event = PerfEvent::open(cpu, period, !selection.is_everything(), sizes.side_band)
+                .with_context(|| format!("cannot open a perf event on CPU {cpu}"))?;
+            event.attach(program.fd()?.as_fd())?;
+            Ok(event)
+        });
+        let events = events.collect::<Result<Vec<_>>>()?;
+
+        let shared = |name| match ebpf.map(name) {
+            Some(Map::Array(map)) => Ok(map.fd().as_fd()),
+            _ => Err(anyhow!("the eBPF object has no array {name}")),
+        };
+        let tables = SharedTables::map(shared("TABLES")?, shared("CHUNKS")?, sizes.chunks)?;
+        let sampler = Self {
+            events,
+            samples: RingBuf::try_from(take_map(&mut ebpf, "SAMPLES")?)?,
+            ebpf,
+            logger,
+            kernel_names: KernelNames::new(symbol),
+            selection,
+            side_band: SideBand::default(),
+            records: Vec::new(),
+            lost: 0,
+            frequency,
+            unwinds,
+        };
+        Ok((sampler, tables))
+    }
+
+    pub fn start(&self) -> Result<()> {
+        self.events
+            .iter()
+            .try_for_each(|event| event.set_enabled(true))
+            .context("cannot start sampling")
+    }
+
+    /// Descriptors that signal, by an edge, that it is time to drain.
+    pub fn wakers(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.events.iter().map(AsFd::as_fd).chain([self.samples.as_fd()])
+    }
+
+    /// Descriptors that become readable when a chosen process ends.
+    pub fn chosen_processes(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.selection.processes.iter().map(|process| process.pidfd.as_fd())
+    }
+
+    /// Hands the engine all that has happened up to a time, which it returns.
+    pub fn drain(&mut self, engine: &mut Engine) -> u64 {
+        let horizon = clock::now();
+        drain_rings(&self.events, &mut self.records, &mut self.side_band, engine);
+        let mut caught_up = false;
+        while !caught_up && let Some(record) = self.samples.next() {
+            let Some(record) = Record::parse(&record) else { continue };
+            // A sample must not overtake the side-band records from before it.
+            caught_up = matches!(record, Record::Sample { sample, .. } if sample.time > horizon);
+            if caught_up {
+                drain_rings(&self.events, &mut self.records, &mut self.side_band, engine);
+            }
+            engine.take_record(record);
+        }
+        self.logger.flush();
+        horizon
+    }
+
+    /// Names kernel frames at once, while their modules and programs are still loaded.
+    pub fn name_kernel_frames(&mut self, engine: &mut Engine) {
+        let Some(Ok(program)) = self.ebpf.program("name_address").map(TryInto::try_into) else {
+            return;
+        };
+        let changes = self.side_band.kernel_code_changes;
+        engine.name_kernel_frames(|address| self.kernel_names.name(address, program, changes));
+    }
+
+    /// How many samples found the ring full since the last call.
+    pub fn take_lost(&mut self) -> u64 {
+        let counters =
+            self.ebpf.map("LOST").and_then(|map| PerCpuArray::<_, u64>::try_from(map).ok());
+        let total = counters.and_then(|counters| counters.get(&0, 0).ok());
+        let total = total.map_or(self.lost, |per_cpu| per_cpu.iter().sum());
+        total - std::mem::replace(&mut self.lost, total)
+    }
+
+    /// Stops choosing the PIDs of ended processes. Returns whether anything is left to sample.
+    pub fn forget_ended_processes(&mut self) -> bool {
+        let pids = self.ebpf.map_mut("CHOSEN_PIDS");
+        let mut pids = pids.and_then(|map| HashMap::<_, u32, u8>::try_from(map).ok());
+        self.selection.processes.retain(|process| {
+            let mut pidfd = [PollFd::new(&process.pidfd, PollFlags::IN)];
+            let ended = rustix::event::poll(&mut pidfd, Some(&Timespec::default())) == Ok(1);
+            if ended && let Some(pids) = &mut pids {
+                pids.remove(&process.pid).ok();
+            }
+            !ended
+        });
+        !self.selection.is_everything()
+    }
+
+    /// Takes no further samples. Those in the ring can still be drained.
+    pub fn stop(&self) {
+        for event in &self.events {
+            event.set_enabled(false).ok();
+        }
+    }
+}
+
+fn drain_rings(
+    events: &[PerfEvent],
+    records: &mut Vec<u8>,
+    decoded: &mut SideBand,
+    to: &mut Engine,
+) {
+    for event in events {
+        let whole = event.drain(records);
+        decoded.decode(records);
+        if !whole {
+            let time = decoded.events.last().map_or(0, |event| event.time);
+            decoded.events.push(Event {
+                time,
+                pid: 0,
+                change: Change::Lost { until: clock::now() },
+            });
+        }
+    }
+    to.take_events(clock::now(), decoded.events.drain(..));
+}
+
+struct Sizes {
+    ring: u32,
+    side_band: usize,
+    chunks: u32,
+}
+
+impl Sizes {
+    fn new(cpus: usize, frequency: u32) -> Self {
+        // Room for a second of ordinary samples, and for a few copies of deep stacks.
+        let ring = (cpus * frequency as usize * 512).next_power_of_two().clamp(2 << 20, 16 << 20);
+        let side_band = if cpus <= 32 { 256 << 10 } else { 64 << 10 };
+        Self { ring: ring as u32, side_band, chunks: (24 + 4 * cpus).min(128) as u32 }
+    }
+}
+
+#[repr(transparent)]
+#[derive(Clone, Copy)]
+struct Global(Settings);
+
+// SAFETY: the settings are plain numbers with no padding.
+unsafe impl aya::Pod for Global {}
+
+fn load(selection: &Selection, sizes: &Sizes) -> Result<Ebpf> {
+    let settings = Global(Settings {
+        offsets: btf::kernel_offsets()?,
+        chosen_pids: selection.processes.len() as u32,
+        chosen_cgroups: selection.cgroups.len() as u32,
+        chosen_descendants: selection.descendants.into(),
+        ring_size: sizes.ring,
+    });
+    let verbose = log::log_enabled!(log::Level::Debug);
+    let log_level = if verbose { u8::MAX } else { 0 };
+    EbpfLoader::new()
+        .btf(None)
+        .verifier_log_level(if verbose { <_>::default() } else { VerifierLogLevel::DISABLE })
+        .override_global("SETTINGS", &settings, true)
+        .override_global(aya_log::LEVEL, &log_level, true)
+        .map_max_entries("SAMPLES", sizes.ring)
+        .map_max_entries("CHUNKS", sizes.chunks)
+        .map_max_entries("CHOSEN_PIDS", settings.0.chosen_pids.max(1))
+        .map_max_entries("AYA_LOGS", 1 << 14)
+        .load(OBJECT)
+        .context("cannot create the eBPF maps")
+}
+
+fn choose(ebpf: &mut Ebpf, selection: &Selection) -> Result<()> {
+    let mut pids = HashMap::try_from(ebpf.map_mut("CHOSEN_PIDS").context("no map of PIDs")?)?;
+    for process in &selection.processes {
+        pids.insert(process.pid, 1u8, 0)?;
+    }
+    let cgroups = ebpf.map_mut("CHOSEN_CGROUPS").context("no map of cgroups")?;
+    let mut cgroups = CgroupArray::try_from(cgroups)?;
+    for (index, cgroup) in (0..).zip(&selection.cgroups) {
+        cgroups.set(index, cgroup.as_fd(), 0)?;
+    }
+    Ok(())
+}
+
+fn take_map(ebpf: &mut Ebpf, name: &str) -> Result<Map> {
+    ebpf.take_map(name).with_context(|| format!("the eBPF object has no map {name}"))
+}
+
+fn program<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut programs::Program> {
+    ebpf.program_mut(name).with_context(|| format!("the eBPF object has no program {name}"))
+}
+
+/// Loads a program that the agent runs itself.
+fn load_helper<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut RawTracePoint> {
+    let helper: &mut RawTracePoint = program(ebpf, name)?.try_into()?;
+    helper.load().map_err(|error| refusal(name, error))?;
+    Ok(helper)
+}
+
+fn refusal(name: &str, error: ProgramError) -> anyhow::Error {
+    let ProgramError::LoadError { io_error, verifier_log } = error else { return error.into() };
+    for line in verifier_log.to_string().lines() {
+        log::debug!("{line}");
+    }
+    anyhow!("the kernel refused the program {name}: {io_error} (--log-level debug shows why)")
+}

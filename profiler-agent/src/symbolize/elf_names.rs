@@ -1,0 +1,212 @@
+//! Names addresses in one ELF file through blazesym. Only the name reader uses this.
+
+use super::NameCollector;
+use super::collector::is_mangled;
+use crate::binary::elf::Elf;
+use crate::reader::{Detail, Named, Source};
+use crate::runtime::go::GoTable;
+use blazesym::symbolize::source::{self, Source as Origin};
+use blazesym::symbolize::{CodeInfo, Input, Sym, Symbolizer};
+use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
+use std::cell::OnceCell;
+
+/// blazesym inflates compressed DWARF whole. With more than this, a file gets no lines.
+const MAX_INFLATED: u64 = 128 << 20;
+
+pub struct ElfNames {
+    main: Source,
+    debug: Option<Source>,
+    supplement: Option<Source>,
+    symbolizer: Option<Symbolizer>,
+}
+
+impl ElfNames {
+    pub fn new(main: Source) -> Self {
+        Self { main, debug: None, supplement: None, symbolizer: None }
+    }
+
+    pub fn main(&self) -> &Source {
+        &self.main
+    }
+
+    /// The file with the most names.
+    fn best(&self) -> &Source {
+        self.debug.as_ref().unwrap_or(&self.main)
+    }
+
+    pub fn is_parsed(&self) -> bool {
+        self.symbolizer.is_some()
+    }
+
+    pub fn forget_parsed(&mut self) {
+        self.symbolizer = None;
+    }
+
+    /// Takes the file if it has the same build ID or, where there is none, the linked checksum.
+    pub fn offer_debug_file(&mut self, offered: Source) -> bool {
+        let matches = Elf::parse(&self.main.data).zip(Elf::parse(&offered.data)).is_some_and(
+            |(main, other)| {
+                let checksum =
+                    main.file.gnu_debuglink().ok().flatten().map(|(_, checksum)| checksum);
+                let same_build = match main.build_id() {
+                    Some(id) => other.build_id() == Some(id),
+                    None => {
+                        checksum.is_some_and(|checksum| checksum == crc32fast::hash(other.data))
+                    }
+                };
+                same_build
+                    && (other.has_dwarf()
+                        || (other.file.symbol_table().is_some() && !main.has_dwarf()))
+            },
+        );
+        if matches {
+            (self.symbolizer, self.supplement, self.debug) = (None, None, Some(offered));
+        }
+        matches
+    }
+
+    pub fn wanted_supplement(&self) -> Option<(Vec<u8>, Vec<u8>)> {
+        let elf = Elf::parse(&self.best().data).filter(|_| self.supplement.is_none())?;
+        let (path, build_id) = elf.file.gnu_debugaltlink().ok()??;
+        Some((path.into(), build_id.into()))
+    }
+
+    pub fn offer_supplement(&mut self, offered: Source) -> bool {
+        let id = Elf::parse(&offered.data).and_then(|elf| elf.build_id());
+        let matches = self.wanted_supplement().is_some_and(|(_, wanted)| id == Some(&wanted));
+        if matches {
+            (self.symbolizer, self.supplement) = (None, Some(offered));
+        }
+        matches
+    }
+
+    pub fn name_all(&mut self, addresses: &[u64], detail: Detail) -> Named {
+        let symbolizer = self.symbolizer.take().unwrap_or_else(|| {
+            let builder = Symbolizer::builder().enable_auto_reload(false).enable_demangling(false);
+            builder.set_debug_dirs(Some(self.supplement.as_ref().map(Source::path))).build()
+        });
+        let named = self.lookup(&symbolizer, detail).map(|lookup| lookup.name_all(addresses));
+        self.symbolizer = Some(symbolizer);
+        named.unwrap_or_default()
+    }
+
+    fn lookup<'a>(&'a self, symbolizer: &'a Symbolizer, detail: Detail) -> Option<Lookup<'a>> {
+        let (main, best) = (Elf::parse(&self.main.data)?, Elf::parse(&self.best().data)?);
+        let origin = |source: &Source, debug_syms| {
+            Origin::Elf(source::Elf { debug_syms, ..source::Elf::new(source.path()) })
+        };
+        let inflated = best.file.sections().filter_map(|section| {
+            let stored = section.compressed_file_range().ok()?;
+            (stored.format != object::CompressionFormat::None).then_some(stored.uncompressed_size)
+        });
+        let with_lines = detail == Detail::Lines
+            && best.has_dwarf()
+            && inflated.fold(0, u64::saturating_add) <= MAX_INFLATED;
+        Some(Lookup {
+            symbolizer,
+            dwarf: with_lines.then(|| origin(self.best(), true)),
+            symbols: [Some(self.best()), self.debug.as_ref().map(|_| &self.main)]
+                .map(|source| Some(origin(source?, false))),
+            go: GoTable::find(&main),
+            has_local_symbols: OnceCell::new(),
+            main,
+            best,
+        })
+    }
+}
+
+struct Lookup<'a> {
+    symbolizer: &'a Symbolizer,
+    dwarf: Option<Origin<'a>>,
+    symbols: [Option<Origin<'a>>; 2],
+    go: Option<GoTable<'a>>,
+    main: Elf<'a>,
+    best: Elf<'a>,
+    has_local_symbols: OnceCell<bool>,
+}
+
+impl<'a> Lookup<'a> {
+    fn name_all(mut self, addresses: &[u64]) -> Named {
+        NameCollector::name_all(addresses, |address, names| self.name(address, names))
+    }
+
+    fn name(&mut self, address: u64, names: &mut NameCollector) {
+        if let Some(lines) = self.go.as_ref().and_then(|go| go.lines(address)) {
+            return lines
+                .iter()
+                .for_each(|line| names.add(line.function, line.file, line.line, true));
+        }
+        let found = self
+            .dwarf
+            .as_ref()
+            .map(|dwarf| self.symbolizer.symbolize_single(dwarf, Input::VirtOffset(address)));
+        if let Some(Err(_)) = found {
+            // Broken DWARF would be parsed again for each address.
+            self.dwarf = None;
+        }
+        let found =
+            found.and_then(|found| found.ok()?.into_sym()).filter(|sym| sym.code_info.is_some());
+        let mut add = |name: &str, place: Option<&CodeInfo>| {
+            let file = place.map(CodeInfo::to_path).unwrap_or_default();
+            names.add(
+                name,
+                &file.to_string_lossy(),
+                place.and_then(|place| place.line).unwrap_or(0),
+                false,
+            );
+        };
+        let Some(Sym { name, inlined, code_info, addr, size, .. }) = found else {
+            return self.symbol(address).into_iter().for_each(|name| add(&name, None));
+        };
+
+        // DWARF has only the bare name of a C++ function that is local to its file. A function in
+        // several parts has neither address nor size there.
+        let symbol = (!is_mangled(&name)).then(|| self.symbol(address)).flatten();
+        let from_dwarf = !name.is_empty() && (size.is_some() || addr == 0);
+        let symbol = symbol.filter(|symbol| is_mangled(symbol) || !from_dwarf);
+        let name = match &symbol {
+            Some(symbol) => symbol,
+            None if from_dwarf => &name,
+            None => return,
+        };
+        for call in inlined.iter().rev().filter(|call| !call.name.is_empty()) {
+            add(&call.name, call.code_info.as_ref());
+        }
+        add(name, code_info.as_deref());
+    }
+
+    fn symbol(&self, address: u64) -> Option<std::borrow::Cow<'a, str>> {
+        let mut found = self.symbols.iter().flatten().filter_map(|origin| {
+            self.symbolizer.symbolize_single(origin, Input::VirtOffset(address)).ok()?.into_sym()
+        });
+        match found.next() {
+            Some(symbol) if symbol.size.is_some() || self.reaches(symbol.addr, address) => {
+                Some(symbol.name)
+            }
+            // MiniDebugInfo lacks what `.dynsym` has, so its sizeless symbols hide those.
+            Some(_) => self.main.file.dynamic_symbols().find_map(|symbol| {
+                let inside = address.checked_sub(symbol.address())? < symbol.size();
+                (inside && symbol.kind() == SymbolKind::Text)
+                    .then(|| symbol.name().ok())?
+                    .map(Into::into)
+            }),
+            None => None,
+        }
+        .filter(|name| !name.is_empty())
+    }
+
+    /// Whether a symbol with no size goes on up to an address. blazesym takes it to reach the next
+    /// symbol, but that may have been stripped, and the PLT behind `_init` never had one.
+    fn reaches(&self, start: u64, address: u64) -> bool {
+        let has_local_symbols = self.has_local_symbols.get_or_init(|| {
+            self.best
+                .file
+                .symbols()
+                .any(|symbol| symbol.is_local() && symbol.kind() == SymbolKind::Text)
+        });
+        let holds_both = |code: &crate::binary::elf::Placed| {
+            [start, address].iter().all(|a| code.addresses().contains(a))
+        };
+        start == address || (*has_local_symbols && self.main.code().iter().any(holds_both))
+    }
+}

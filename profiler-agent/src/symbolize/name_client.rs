@@ -1,0 +1,170 @@
+//! Gets names from the name reader. A file that fails loses its lines first, and then its names.
+
+use super::debug_files::{Candidate, DebugFolders};
+use super::perf_map::Jit;
+use crate::binary::{Binary, OpenFile};
+use crate::expendable::Expendable;
+use crate::reader::{Child, Detail, NameReply, NameRequest, Named, Role};
+use foldhash::HashMap;
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+const OPEN_TIMEOUT: Duration = Duration::from_secs(2);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a file that failed keeps its lower detail.
+const PENALTY: Duration = Duration::from_secs(300);
+/// Each open file takes the reader several descriptors and mappings.
+const MAX_OPEN: usize = 256;
+
+/// What keeps a file open in the reader.
+enum Holder {
+    File(Weak<OpenFile>),
+    Jit(Weak<Jit>),
+}
+
+pub struct NameClient {
+    child: Option<Child>,
+    expendable: Expendable,
+    folders: DebugFolders,
+    open: HashMap<u32, Holder>,
+    penalties: HashMap<u32, (Detail, Instant)>,
+    has_worked: bool,
+}
+
+impl NameClient {
+    pub fn new(expendable: Expendable, debug_folders: Vec<PathBuf>) -> Self {
+        let (open, penalties) = Default::default();
+        let folders = DebugFolders::new(debug_folders);
+        Self { child: None, expendable, folders, open, penalties, has_worked: false }
+    }
+
+    /// `None` if the file cannot be read now.
+    pub fn name(
+        &mut self,
+        binary: &Binary,
+        file: &Arc<OpenFile>,
+        addresses: Vec<u64>,
+    ) -> Option<Named> {
+        let mut crashed_before = false;
+        loop {
+            let detail =
+                self.penalties.get(&binary.id).map_or(Detail::Lines, |(detail, _)| *detail);
+            if detail == Detail::Nothing {
+                return None;
+            }
+            let request = NameRequest::Name(binary.id, detail, addresses.clone());
+            let error =
+                match self.open(binary, file, detail).and_then(|()| self.call(&request, None)) {
+                    Ok(NameReply::Named(named)) => return Some(named),
+                    Ok(_) => {
+                        // The file has changed. Another with the same content may turn up.
+                        self.open.remove(&binary.id);
+                        self.call(&NameRequest::Rest(vec![binary.id]), None).ok();
+                        return None;
+                    }
+                    Err(error) => error,
+                };
+            log::debug!("cannot name {:?} with {detail:?}: {error}", binary.path);
+            let lower = match error.kind() {
+                io::ErrorKind::NotFound => Detail::Nothing,
+                // One crash may be chance.
+                kind if kind != io::ErrorKind::WouldBlock && !crashed_before => {
+                    crashed_before = true;
+                    continue;
+                }
+                _ if detail == Detail::Lines => Detail::Functions,
+                _ => Detail::Nothing,
+            };
+            self.penalties.insert(binary.id, (lower, Instant::now()));
+        }
+    }
+
+    pub fn name_generated(&mut self, jit: &Arc<Jit>, addresses: Vec<u64>) -> Option<Named> {
+        let shared = jit.clone();
+        let file = self.expendable.run(OPEN_TIMEOUT, move || shared.perf_map.get()?.open())?;
+        let reply = self.call(&NameRequest::NameGenerated(jit.id, addresses), Some(file)).ok()?;
+        self.open.insert(jit.id, Holder::Jit(Arc::downgrade(jit)));
+        let NameReply::Named(named) = reply else { return None };
+        Some(named)
+    }
+
+    fn open(&mut self, binary: &Binary, file: &Arc<OpenFile>, detail: Detail) -> io::Result<()> {
+        if let Some(holder) = self.open.get_mut(&binary.id) {
+            *holder = Holder::File(Arc::downgrade(file));
+            return Ok(());
+        }
+        if self.open.len() >= MAX_OPEN {
+            let closed = self.open.extract_if(|_, _| fastrand::bool()).map(|(id, _)| id).collect();
+            self.call(&NameRequest::Rest(closed), None)?;
+        }
+        let shared = file.clone();
+        let descriptor = self.expendable.run(OPEN_TIMEOUT, move || shared.open().ok());
+        let descriptor = descriptor.ok_or(io::ErrorKind::NotFound)?;
+        let mut reply = self.call(&NameRequest::Open(binary.id, file.stamp()), Some(descriptor))?;
+        let mut dwarf_path = PathBuf::from(OsStr::from_bytes(&file.path));
+        if detail == Detail::Lines && !binary.facts.has_dwarf {
+            let candidates = self.folders.for_debug_file(file, &binary.facts);
+            if let Some(taken) = self.offer(&NameRequest::OfferDebugFile(binary.id), candidates)? {
+                (reply, dwarf_path) = taken;
+            }
+        }
+        if let NameReply::Accepted(Some((path, id))) = reply {
+            let candidates = self.folders.for_supplement(file, &dwarf_path, &path, &id);
+            self.offer(&NameRequest::OfferSupplement(binary.id), candidates)?;
+        }
+        self.open.insert(binary.id, Holder::File(Arc::downgrade(file)));
+        Ok(())
+    }
+
+    /// Offers the candidates that exist, until the reader takes one.
+    fn offer(
+        &mut self,
+        request: &NameRequest,
+        candidates: Vec<Candidate>,
+    ) -> io::Result<Option<(NameReply, PathBuf)>> {
+        let mut untried = candidates.into_iter();
+        let next = |mut untried: std::vec::IntoIter<Candidate>| {
+            move || Some((untried.find_map(|found| Some((found.open()?, found.path)))?, untried))
+        };
+        while let Some(((file, path), rest)) = self.expendable.run(OPEN_TIMEOUT, next(untried)) {
+            match self.call(request, Some(file))? {
+                NameReply::Refused => untried = rest,
+                reply => return Ok(Some((reply, path))),
+            }
+        }
+        Ok(None)
+    }
+
+    /// After a failure, the next call starts a new reader.
+    fn call(&mut self, request: &NameRequest, file: Option<File>) -> io::Result<NameReply> {
+        self.has_worked = true;
+        let start = || Child::start(Role::Names, Some(REPLY_TIMEOUT), &self.expendable);
+        let child = self.child.take().map_or_else(start, Ok);
+        let sent =
+            child.and_then(|child| child.channel.send(request, file.as_ref()).map(|()| child));
+        file.into_iter().for_each(|file| self.expendable.close(file));
+        let reply = sent.and_then(|mut child| Ok((child.channel.receive()?, child)));
+        let (reply, child) = reply.inspect_err(|_| self.open.clear())?;
+        self.child = Some(child);
+        Ok(reply)
+    }
+
+    /// Lets go of the files that no process maps any more.
+    pub fn rest(&mut self) {
+        self.penalties.retain(|_, (_, since)| since.elapsed() < PENALTY);
+        let unused = self.open.extract_if(|_, holder| match holder {
+            Holder::File(file) => file.strong_count() == 0,
+            Holder::Jit(jit) => jit.strong_count() == 0,
+        });
+        let closed: Vec<_> = unused.map(|(id, _)| id).collect();
+        if self.child.is_some() && (self.has_worked || !closed.is_empty()) {
+            self.call(&NameRequest::Rest(closed), None).ok();
+        }
+        self.has_worked = false;
+    }
+}

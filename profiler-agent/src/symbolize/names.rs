@@ -1,0 +1,75 @@
+//! The names that have been found, kept from window to window so that each is looked up once.
+
+use crate::profile::SliceSet;
+use crate::reader::Named;
+use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use indexmap::IndexSet;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Function {
+    /// A text of [`Names`], as is `file`, which may be the empty one.
+    pub name: u32,
+    pub file: u32,
+    pub is_go: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Line {
+    pub function: u32,
+    /// 0 if unknown.
+    pub line: u32,
+}
+
+#[derive(Default)]
+pub struct Names {
+    texts: SliceSet<u8>,
+    functions: IndexSet<Function, RandomState>,
+    /// What an address stands for, from the innermost inlined call outwards.
+    lines: SliceSet<Line>,
+    /// For a binary and a file offset.
+    pub(super) known: HashMap<(u32, u32), u32>,
+}
+
+impl Names {
+    pub fn text(&self, id: u32) -> &str {
+        std::str::from_utf8(self.texts.get(id)).unwrap_or_default()
+    }
+
+    pub fn function(&self, id: u32) -> Function {
+        self.functions[id as usize]
+    }
+
+    pub fn lines(&self, id: u32) -> &[Line] {
+        self.lines.get(id)
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.texts.bytes() + self.lines.bytes() + 32 * self.functions.len() + 20 * self.known.len()
+    }
+
+    fn add_function(&mut self, name: &str, file: &str, is_go: bool) -> u32 {
+        let (name, file) = (self.texts.intern(name.as_bytes()), self.texts.intern(file.as_bytes()));
+        self.functions.insert_full(Function { name, file, is_go }).0 as u32
+    }
+
+    /// The lines of a frame of which only the function is known.
+    pub(super) fn add_plain(&mut self, name: &str, file: &str) -> u32 {
+        let function = self.add_function(name, file, false);
+        self.lines.intern(&[Line { function, line: 0 }])
+    }
+
+    /// The lines of each frame in a reader's reply, which is not trusted.
+    pub(super) fn add_all(&mut self, named: &Named) -> Vec<u32> {
+        let functions = named.functions.iter();
+        let functions: Vec<_> = functions
+            .map(|f| (!f.name.is_empty()).then(|| self.add_function(&f.name, &f.file, f.is_go)))
+            .collect();
+        let line = |(index, line): &(u32, u32)| {
+            Some(Line { function: (*functions.get(*index as usize)?)?, line: *line })
+        };
+        let frames =
+            named.frames.iter().map(|lines| lines.iter().filter_map(line).collect::<Vec<_>>());
+        frames.map(|lines| self.lines.intern(&lines)).collect()
+    }
+}

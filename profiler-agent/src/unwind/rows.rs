@@ -1,0 +1,79 @@
+//! Collects the rules of a range of addresses from several sources.
+
+use profiler_common::rule::Rule;
+use serde::{Deserialize, Serialize};
+use std::ops::Range;
+
+/// A rule, from an offset in a stretch up to the next row.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Row {
+    pub offset: u16,
+    pub rule: u64,
+}
+
+pub struct Rows {
+    pub range: Range<u64>,
+    spans: Vec<(Range<u64>, Rule)>,
+}
+
+impl Rows {
+    pub fn new(range: Range<u64>) -> Self {
+        Self { range, spans: Vec::new() }
+    }
+
+    /// What lies outside the range is left out. Where spans overlap, the lower one counts.
+    pub fn set(&mut self, span: Range<u64>, rule: Rule) {
+        let span = span.start.max(self.range.start)..span.end.min(self.range.end);
+        if !span.is_empty() {
+            self.spans.push((span, rule));
+        }
+    }
+
+    /// The parts that have no rule yet.
+    pub fn gaps(&mut self) -> Vec<Range<u64>> {
+        self.spans.sort_by_key(|(span, _)| span.start);
+        let mut gaps = Vec::new();
+        let mut covered = self.range.start;
+        for span in
+            self.spans.iter().map(|(span, _)| span).chain([&(self.range.end..self.range.end)])
+        {
+            if covered < span.start {
+                gaps.push(covered..span.start);
+            }
+            covered = covered.max(span.end);
+        }
+        gaps
+    }
+
+    /// Lets the rule before a span that never runs go on over it, which saves two rows.
+    pub fn skip(&mut self, span: Range<u64>) {
+        self.set(span, Self::SKIPPED);
+    }
+
+    const SKIPPED: Rule = Rule(u64::MAX);
+
+    /// Appends to the rows of a stretch, in which the range starts at `offset`.
+    pub fn append_to(mut self, rows: &mut Vec<Row>, offset: u64) {
+        for gap in self.gaps() {
+            self.set(gap, Rule::UNKNOWN);
+        }
+        self.spans.sort_by_key(|(span, _)| span.start);
+        let mut covered = self.range.start;
+        for (span, rule) in self.spans {
+            if span.end > covered && rule != Self::SKIPPED {
+                push(rows, offset + (covered - self.range.start), rule);
+            }
+            covered = covered.max(span.end);
+        }
+        push(rows, offset + (self.range.end - self.range.start), Rule::UNKNOWN);
+    }
+}
+
+fn push(rows: &mut Vec<Row>, offset: u64, rule: Rule) {
+    rows.pop_if(|last| u64::from(last.offset) == offset);
+    let changes =
+        rows.last().is_none_or(|last| last.rule != rule.0 && u64::from(last.offset) < offset);
+    if changes && offset < profiler_common::tables::STRETCH_SIZE {
+        rows.push(Row { offset: offset as u16, rule: rule.0 });
+    }
+}

@@ -1,0 +1,133 @@
+//! All that one file says about its frames. Only the rule reader uses this.
+
+use super::cfi::{DebugCfi, EhCfi};
+use super::{Row, Rows, disassembly};
+use crate::binary::elf::{Elf, Placed};
+use crate::runtime::go::GoTable;
+use object::{Architecture, Object, ObjectSymbol, SymbolKind};
+use profiler_common::rule::Rule;
+use profiler_common::tables::STRETCH_SIZE;
+use std::borrow::Cow;
+use std::cell::OnceCell;
+use std::ops::Range;
+
+/// How far outside a stretch code with no rules is followed.
+const REACH: u64 = 32 << 10;
+/// In less code than this, symbols are not worth a pass over their tables.
+const FEW_BYTES: usize = 1024;
+
+/// Sections that had to be decompressed, for a [`RuleSource`] to borrow.
+pub type Storage = OnceCell<Vec<u8>>;
+
+pub struct RuleSource<'a> {
+    elf: Elf<'a>,
+    code: Vec<Placed<'a>>,
+    go: Option<GoTable<'a>>,
+    eh_frame: Option<EhCfi<'a>>,
+    debug_frame: OnceCell<Option<DebugCfi<'a>>>,
+    function_starts: OnceCell<Vec<u64>>,
+    storage: &'a Storage,
+}
+
+impl<'a> RuleSource<'a> {
+    pub fn new(data: &'a [u8], storage: &'a Storage) -> Option<Self> {
+        let elf = Elf::parse(data).filter(|elf| elf.file.architecture() == Architecture::X86_64)?;
+        let (code, go, eh_frame) = (elf.code(), GoTable::find(&elf), EhCfi::find(&elf));
+        let (debug_frame, function_starts) = Default::default();
+        Some(Self { elf, code, go, eh_frame, debug_frame, function_starts, storage })
+    }
+
+    /// The rows of the stretch that starts at a file offset.
+    pub fn stretch(&self, start: u64) -> Vec<Row> {
+        let mut result = vec![Row { offset: 0, rule: Rule::UNKNOWN.0 }];
+        for segment in self.elf.code_segments() {
+            let first = start.max(segment.offset);
+            let end = (start + STRETCH_SIZE).min(segment.offset.saturating_add(segment.size));
+            if let Some(address) = segment.address_of(first).filter(|_| first < end)
+                && let Some(end) = address.checked_add(end - first)
+            {
+                self.rows(address..end).append_to(&mut result, first - start);
+            }
+        }
+        result
+    }
+
+    fn rows(&self, range: Range<u64>) -> Rows {
+        let mut rows = Rows::new(range);
+        if let Some(go) = &self.go {
+            go.fill(&self.elf, &mut rows);
+        }
+        if let Some(cfi) = &self.eh_frame {
+            rows.gaps().into_iter().for_each(|gap| cfi.fill(gap, &mut rows));
+        }
+        for (gap, _) in self.code_gaps(&mut rows) {
+            if let Some(cfi) = self.debug_frame() {
+                cfi.fill(gap.addresses(), &mut rows);
+            }
+        }
+        for (gap, section) in self.code_gaps(&mut rows) {
+            self.disassemble(gap.addresses(), section, &mut rows);
+        }
+        rows
+    }
+
+    /// The instructions that have no rule yet, each run with its section.
+    fn code_gaps(&self, rows: &mut Rows) -> Vec<(Placed<'a>, Placed<'a>)> {
+        let mut found = Vec::new();
+        for gap in rows.gaps() {
+            let parts = self.code.iter().map(|section| (section.clip(gap.clone()), *section));
+            for (part, section) in parts.filter(|(part, _)| !part.bytes.is_empty()) {
+                // The byte before a signal trampoline needs a rule, and may end a stretch.
+                if part.addresses().end != rows.range.end && disassembly::is_all_padding(part) {
+                    rows.skip(part.addresses());
+                } else {
+                    found.push((part, section));
+                }
+            }
+        }
+        found
+    }
+
+    fn debug_frame(&self) -> Option<&DebugCfi<'a>> {
+        let read = || {
+            Some(DebugCfi::new(match self.elf.decompressed_section(".debug_frame")? {
+                Cow::Borrowed(bytes) => bytes,
+                Cow::Owned(bytes) => self.storage.get_or_init(|| bytes),
+            }))
+        };
+        // Go's own table says all that its `.debug_frame` does.
+        self.debug_frame.get_or_init(|| self.go.is_none().then(read)?).as_ref()
+    }
+
+    fn disassemble(&self, gap: Range<u64>, section: Placed, rows: &mut Rows) {
+        let mut wide = gap.clone();
+        if gap.start == rows.range.start {
+            wide.start = gap.start.saturating_sub(REACH);
+        }
+        if gap.end == rows.range.end {
+            wide.end = gap.end.saturating_add(REACH);
+        }
+        let described = self.eh_frame.as_ref().map(|cfi| cfi.gap_around(gap.start));
+        let code = section.clip(wide).clip(described.unwrap_or(0..u64::MAX));
+
+        let starts = if code.bytes.len() < FEW_BYTES { &[] } else { self.function_starts() };
+        let starts =
+            starts[starts.partition_point(|start| *start < code.address)..].iter().copied();
+        let starts = starts.take_while(|start| code.addresses().contains(start));
+        disassembly::fill(code, section, self.elf.entry_point(), starts, rows);
+    }
+
+    fn function_starts(&self) -> &[u64] {
+        self.function_starts.get_or_init(|| {
+            let symbols = self.elf.file.symbols().chain(self.elf.file.dynamic_symbols());
+            // The cold part of a function is entered by a jump, with the frame set up.
+            let is_function = |symbol: &object::Symbol| {
+                symbol.kind() == SymbolKind::Text
+                    && !symbol.name().is_ok_and(|n| n.contains(".cold"))
+            };
+            let mut starts: Vec<_> = symbols.filter(is_function).map(|s| s.address()).collect();
+            starts.sort_unstable();
+            starts
+        })
+    }
+}

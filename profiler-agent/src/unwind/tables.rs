@@ -1,0 +1,204 @@
+//! Decides which mappings and rules the kernel holds. Evicting any of them only costs a miss.
+
+use super::Row;
+use foldhash::HashMap;
+use memmap2::{MmapOptions, MmapRaw};
+use profiler_common::rule::Rule;
+use profiler_common::tables::{
+    CHUNK_ROWS, Chunk, CodeKey, DISTINCT_RULES, PROCESS_WAYS, Process, STRETCH_WAYS, Tables,
+};
+use std::io;
+use std::ops::Range;
+use std::os::fd::{AsRawFd, BorrowedFd};
+
+/// The memory of the kernel's two table maps.
+pub struct SharedTables {
+    tables: MmapRaw,
+    chunks: MmapRaw,
+}
+
+impl SharedTables {
+    pub fn map(tables: BorrowedFd, chunks: BorrowedFd, chunk_count: u32) -> io::Result<Self> {
+        Self::with(chunk_count, |index, options| {
+            options.map_raw([tables, chunks][index].as_raw_fd())
+        })
+    }
+
+    /// Tables that no kernel reads.
+    pub fn private(chunk_count: u32) -> io::Result<Self> {
+        Self::with(chunk_count, |_, options| options.map_anon().map(Into::into))
+    }
+
+    fn with(
+        chunk_count: u32,
+        map: impl Fn(usize, &MmapOptions) -> io::Result<MmapRaw>,
+    ) -> io::Result<Self> {
+        Ok(Self {
+            tables: map(0, MmapOptions::new().len(size_of::<Tables>()))?,
+            chunks: map(1, MmapOptions::new().len(size_of::<Chunk>() * chunk_count as usize))?,
+        })
+    }
+
+    fn tables(&self) -> &Tables {
+        // SAFETY: the mapping is aligned and that large, any bytes are valid, and all changes go
+        // through `Shared`.
+        unsafe { &*self.tables.as_ptr().cast() }
+    }
+
+    fn chunks(&self) -> &[Chunk] {
+        let count = self.chunks.len() / size_of::<Chunk>();
+        // SAFETY: as in `tables`.
+        unsafe { std::slice::from_raw_parts(self.chunks.as_ptr().cast(), count) }
+    }
+}
+
+pub struct KernelTables {
+    shared: SharedTables,
+    rule_indexes: HashMap<Rule, u16>,
+    /// The chunk being filled. Chunks are reused in turn.
+    chunk: usize,
+    rows_used: usize,
+    next_serial: u32,
+}
+
+impl KernelTables {
+    pub fn new(shared: SharedTables) -> Self {
+        Self { shared, rule_indexes: HashMap::default(), chunk: 0, rows_used: 0, next_serial: 1 }
+    }
+
+    pub fn rule(&self, key: CodeKey) -> Option<Rule> {
+        self.shared.tables().rule(key, |index| self.shared.chunks().get(index as usize))
+    }
+
+    /// Loads the rows of a stretch. They come from a reader, and are not trusted.
+    pub fn load(&mut self, stretch: CodeKey, rows: &[Row]) {
+        let usable = rows.first().is_some_and(|row| row.offset == 0) && rows.len() <= CHUNK_ROWS;
+        let rows = if usable { rows } else { &[Row { offset: 0, rule: Rule::UNKNOWN.0 }] };
+        let rules = self.rule_indexes(rows);
+        if self.rows_used + rows.len() > CHUNK_ROWS {
+            (self.chunk, self.rows_used) = ((self.chunk + 1) % self.shared.chunks().len(), 0);
+            self.evict(|chunk| chunk == self.chunk);
+        }
+        let places = &self.shared.chunks()[self.chunk].0[self.rows_used..];
+        for ((place, row), rule) in places.iter().zip(rows).zip(rules) {
+            place.set(u32::from(row.offset) << 16 | u32::from(rule));
+        }
+
+        let bucket = self.shared.tables().stretch_bucket(stretch);
+        let free = bucket.iter().find(|entry| entry.key.get() == 0);
+        let entry = free.unwrap_or_else(|| &bucket[fastrand::usize(..STRETCH_WAYS)]);
+        entry.key.set(0);
+        entry.chunk.set(self.chunk as u32);
+        entry.first_row.set(self.rows_used as u16);
+        entry.rows.set(rows.len() as u16);
+        entry.key.set(stretch.0);
+        self.rows_used += rows.len();
+    }
+
+    fn rule_indexes(&mut self, rows: &[Row]) -> Vec<u16> {
+        let mut indexes: Vec<_> = rows.iter().map_while(|row| self.index(Rule(row.rule))).collect();
+        if indexes.len() < rows.len() {
+            self.evict(|_| true);
+            self.rule_indexes.clear();
+            let unknown = self.index(Rule::UNKNOWN).unwrap_or_default();
+            indexes =
+                rows.iter().map(|row| self.index(Rule(row.rule)).unwrap_or(unknown)).collect();
+        }
+        indexes
+    }
+
+    fn index(&mut self, rule: Rule) -> Option<u16> {
+        let next = self.rule_indexes.len();
+        if next == DISTINCT_RULES {
+            return self.rule_indexes.get(&rule).copied();
+        }
+        Some(*self.rule_indexes.entry(rule).or_insert_with(|| {
+            self.shared.tables().rules[next].set(rule.0);
+            next as u16
+        }))
+    }
+
+    fn evict(&self, from_chunk: impl Fn(usize) -> bool) {
+        let stretches = self.shared.tables().stretches.as_flattened().iter();
+        stretches.filter(|entry| from_chunk(entry.chunk.get() as usize)).for_each(|e| e.key.set(0));
+    }
+
+    /// All mappings that the kernel gets from now on have this serial or a later one.
+    pub fn next_serial(&self) -> u32 {
+        self.next_serial
+    }
+
+    /// Makes a process known to the kernel, in the place of the oldest if need be.
+    pub fn announce(&mut self, token: u64) -> &Process {
+        let tables = self.shared.tables();
+        if let Some((process, _)) = tables.process(token) {
+            return process;
+        }
+        let bucket = Tables::process_bucket(token);
+        let processes = &tables.processes[bucket * PROCESS_WAYS..];
+        let way = (0..PROCESS_WAYS).min_by_key(|way| processes[*way].serial.get()).unwrap_or(0);
+        tables.tokens[bucket][way].set(0);
+        processes[way].serial.set(0);
+        processes[way].count.set(0);
+        processes[way].serial.set(self.next_serial);
+        tables.tokens[bucket][way].set(token);
+        self.next_serial = self.next_serial.wrapping_add(1).max(1);
+        &processes[way]
+    }
+
+    /// Returns false if the process has no room for another mapping.
+    pub fn publish(&mut self, token: u64, addresses: &Range<u64>, first: CodeKey) -> bool {
+        let process = self.announce(token);
+        if process.key(addresses.start).and(process.key(addresses.end - 1)).is_some() {
+            return true;
+        }
+        let count = process.count.get();
+        let Some(mapping) = process.mappings.get(count as usize) else { return false };
+        mapping.set(addresses.start, addresses.end, first);
+        process.count.set(count + 1);
+        true
+    }
+
+    pub fn withdraw(&mut self, token: u64) {
+        let tables = self.shared.tables();
+        let bucket = Tables::process_bucket(token);
+        if let Some(way) = tables.tokens[bucket].iter().position(|held| held.get() == token) {
+            tables.tokens[bucket][way].set(0);
+            tables.processes[bucket * PROCESS_WAYS + way].serial.set(0);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use profiler_common::tables::STRETCH_SIZE;
+
+    #[test]
+    fn a_rule_is_right_or_missing_whatever_is_evicted() {
+        let mut tables = KernelTables::new(SharedTables::private(2).unwrap());
+        let mut random = fastrand::Rng::with_seed(5);
+        let mut loaded: Vec<(CodeKey, Vec<Row>)> = Vec::new();
+        let (mut hits, mut misses) = (0, 0);
+        for file in 10..400 {
+            let step = random.usize(1..400);
+            let offsets = (0..STRETCH_SIZE as u16).step_by(step);
+            let rows: Vec<_> =
+                offsets.map(|offset| Row { offset, rule: random.u64(..8300) }).collect();
+            let stretch = CodeKey::new(file, random.u32(..)).stretch();
+            tables.load(stretch, &rows);
+            assert_eq!(tables.rule(stretch), Some(Rule(rows[0].rule)));
+            loaded.push((stretch, rows));
+            for _ in 0..100 {
+                let (stretch, rows) = &loaded[random.usize(..loaded.len())];
+                let offset = random.u16(..STRETCH_SIZE as u16);
+                let expected = rows.iter().rfind(|row| row.offset <= offset).unwrap().rule;
+                match tables.rule(CodeKey(stretch.0 + u64::from(offset))) {
+                    Some(rule) => (hits, _) = (hits + 1, assert_eq!(rule.0, expected)),
+                    None => misses += 1,
+                }
+            }
+        }
+        assert!(hits > 1000 && misses > 1000, "{hits} hits, {misses} misses");
+    }
+}

@@ -1,0 +1,16 @@
+//! What the eBPF program and the agent share: ring records, map layouts, the unwind rule and the
+//! one function that steps from a frame to its caller.
+
+#![cfg_attr(not(test), no_std)]
+
+pub mod record;
+pub mod rule;
+pub mod settings;
+pub mod step;
+pub mod tables;
+pub mod x86_64;
+
+/// The most user frames in a stack. A deeper one keeps its leaf frames and is marked as cut.
+pub const MAX_USER_FRAMES: usize = 1024;
+/// The most kernel frames in a stack. The kernel's own default limit is 127.
+pub const MAX_KERNEL_FRAMES: usize = 128;

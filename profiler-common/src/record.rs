@@ -1,0 +1,97 @@
+//! The records in the sample ring. Each starts with its kind.
+//!
+//! A sample is a [`Sample`] and its frames, kernel first, leaf first. One that the kernel could not
+//! finish has a [`Miss`] in front, and is preceded in the ring by the pages of its stack.
+
+use crate::step::Cursor;
+use crate::x86_64::Registers;
+use bytemuck::{Pod, Zeroable};
+
+pub const PAGE_SIZE: usize = 4096;
+
+pub const SAMPLE: u32 = 1;
+pub const MISS: u32 = 2;
+pub const PAGE: u32 = 3;
+
+/// How the kernel's walk of the user stack ended.
+pub mod ending {
+    pub const ROOT: u32 = 0;
+    /// A kernel thread, an interrupt on an idle CPU, or a task inside exit.
+    pub const NO_USER_STACK: u32 = 1;
+    pub const IN_EXEC: u32 = 2;
+    pub const STUCK: u32 = 3;
+    pub const UNREADABLE: u32 = 4;
+    pub const TOO_DEEP: u32 = 5;
+    pub const NOT_64_BIT: u32 = 6;
+    pub const UNKNOWN_PROCESS: u32 = 7;
+    pub const UNKNOWN_CODE: u32 = 8;
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Sample {
+    pub kind: u32,
+    pub cpu: u32,
+    /// `CLOCK_MONOTONIC`, in nanoseconds.
+    pub time: u64,
+    /// Tells this process from an earlier or later one with its PID, and changes at exec.
+    /// 0 for the kernel's own threads.
+    pub token: u64,
+    /// Only set while the kernel's table lacks the process.
+    pub cgroup: u64,
+    pub pid: u32,
+    pub tid: u32,
+    /// The serial of the mappings that the kernel walked with, or 0.
+    pub serial: u32,
+    pub ending: u32,
+    pub kernel_frames: u32,
+    pub user_frames: u32,
+    pub thread_name: [u8; 16],
+}
+
+/// What the agent needs to go on where the kernel stopped.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Miss {
+    pub kind: u32,
+    /// Whether the copy ends below the top of the stack.
+    pub capped: u32,
+    pub thread_pointer: u64,
+    pub cursor: Cursor,
+    pub registers: Registers,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Page {
+    pub kind: u32,
+    /// With `time`, names the sample.
+    pub cpu: u32,
+    pub time: u64,
+    pub address: u64,
+    pub words: [u64; PAGE_SIZE / 8],
+}
+
+pub enum Record<'a> {
+    Page(&'a Page),
+    Sample { miss: Option<&'a Miss>, sample: &'a Sample, kernel: &'a [u64], user: &'a [u64] },
+}
+
+impl<'a> Record<'a> {
+    /// The bytes must be aligned to 8, as they are in the ring.
+    pub fn parse(mut bytes: &'a [u8]) -> Option<Self> {
+        let miss = match u32::from_ne_bytes(*bytes.first_chunk()?) {
+            PAGE => return take(&mut bytes).map(Self::Page),
+            MISS => Some(take(&mut bytes)?),
+            _ => None,
+        };
+        let sample: &Sample = take(&mut bytes)?;
+        let frames = bytemuck::try_cast_slice(bytes).ok()?;
+        let (kernel, user) = frames.split_at_checked(sample.kernel_frames as usize)?;
+        Some(Self::Sample { miss, sample, kernel, user })
+    }
+}
+
+fn take<'a, T: Pod>(bytes: &mut &'a [u8]) -> Option<&'a T> {
+    bytemuck::try_from_bytes(bytes.split_off(..size_of::<T>())?).ok()
+}

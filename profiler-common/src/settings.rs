@@ -1,0 +1,40 @@
+//! What the agent fixes before it loads the program.
+
+use bytemuck::{Pod, Zeroable};
+
+/// The most cgroups that can be chosen.
+pub const MAX_CGROUPS: u32 = 16;
+/// Room for the kernel's longest symbol name, with its offset and module.
+pub const SYMBOL_SIZE: usize = 640;
+
+/// Byte offsets in the running kernel's structures.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Offsets {
+    pub task_flags: u32,
+    pub task_stack: u32,
+    pub task_mm: u32,
+    pub task_thread_pid: u32,
+    pub task_group_leader: u32,
+    pub task_real_parent: u32,
+    pub task_start_time: u32,
+    pub task_exec_id: u32,
+    pub task_thread_pointer: u32,
+    /// In bits.
+    pub task_in_execve: u32,
+    pub mm_start_stack: u32,
+    pub pid_level: u32,
+    pub pid_numbers: u32,
+}
+
+/// A task is sampled if any of the choices takes it, or if none is made.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Settings {
+    pub offsets: Offsets,
+    pub chosen_pids: u32,
+    pub chosen_cgroups: u32,
+    /// Non-zero to choose all that descends from the agent's main thread.
+    pub chosen_descendants: u32,
+    pub ring_size: u32,
+}

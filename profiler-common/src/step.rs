@@ -1,0 +1,247 @@
+//! The one frame-stepping function. The kernel runs it on live memory, the agent on a stack copy.
+
+use crate::rule::{Kind, Rule, Slot};
+use crate::x86_64::{AX, BX, FP, Registers, SP, signal_context};
+use bytemuck::{Pod, Zeroable};
+
+/// A frame pointer further than this above the stack pointer is taken for other data.
+const MAX_GUESSED_FRAME: u64 = 256 << 10;
+/// Where Go's `g` points to its `m`.
+const GO_M_IN_G: u64 = 48;
+
+/// A thread, stopped at the moment of a sample.
+pub trait Thread {
+    fn read(&self, address: u64) -> Option<u64>;
+    fn registers(&self) -> &Registers;
+    fn thread_pointer(&self) -> u64;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// The cursor now stands at the caller.
+    Caller,
+    Root,
+    /// No rule leads on from here, or the one that does leads to nonsense.
+    Stuck,
+    /// The rule needs memory that cannot be read.
+    Unreadable,
+}
+
+/// A callee-saved register. Few rules need its value, so it is only read when one does.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+struct Saved {
+    word: u64,
+    state: u64,
+}
+
+impl Saved {
+    const LOST: u64 = 0;
+    const VALUE: u64 = 1;
+    const ADDRESS: u64 = 2;
+
+    #[inline(always)]
+    fn at(address: u64) -> Self {
+        Self { word: address, state: Self::ADDRESS }
+    }
+
+    #[inline(always)]
+    fn value(&self, thread: &impl Thread) -> Result<u64, Step> {
+        match self.state {
+            Self::VALUE => Ok(self.word),
+            Self::ADDRESS => read(thread, self.word),
+            _ => Err(Step::Stuck),
+        }
+    }
+
+    #[inline(always)]
+    fn load(&mut self, thread: &impl Thread) {
+        if let Ok(word) = self.value(thread) {
+            *self = Self { word, state: Self::VALUE };
+        }
+    }
+
+    #[inline(always)]
+    fn restore(&mut self, slot: Slot, cfa: u64) {
+        if slot == Slot::LOST || slot == Slot::AT_FRAME_POINTER {
+            self.state = Self::LOST;
+        } else if slot != Slot::UNCHANGED {
+            *self = Self::at(cfa.wrapping_add_signed(slot.bytes()));
+        }
+    }
+}
+
+/// The position of a walk: what is known of the registers in one frame.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Cursor {
+    pc: u64,
+    /// An address inside the instruction being run. A return address lies behind it.
+    address: u64,
+    sp: u64,
+    fp: Saved,
+    bx: Saved,
+    /// Where the other registers are: gone, in the sample, or in a signal context at this address.
+    others: u64,
+}
+
+impl Cursor {
+    const OTHERS_GONE: u64 = 0;
+    const OTHERS_SAMPLED: u64 = 1;
+
+    #[inline(always)]
+    pub fn at_leaf(registers: &Registers) -> Self {
+        let pc = registers.0[Registers::PC];
+        Self {
+            pc,
+            address: pc.wrapping_sub(registers.in_system_call().into()),
+            sp: registers.0[Registers::SP],
+            fp: Saved { word: registers.general(FP), state: Saved::VALUE },
+            bx: Saved { word: registers.general(BX), state: Saved::VALUE },
+            others: Self::OTHERS_SAMPLED,
+        }
+    }
+
+    /// The address whose rule applies to this frame.
+    #[inline(always)]
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+
+    /// The address that names this frame. No call stands before the signal trampoline.
+    #[inline(always)]
+    pub fn frame_address(&self, rule: Rule) -> u64 {
+        if rule.is(Kind::Signal) && self.others == Self::OTHERS_GONE {
+            self.pc
+        } else {
+            self.address
+        }
+    }
+
+    #[inline(always)]
+    pub fn stack_pointer(&self) -> u64 {
+        self.sp
+    }
+
+    /// Reads what the cursor still needs from frames that it has left, which no copy will hold.
+    #[inline(always)]
+    pub fn detach(&mut self, thread: &impl Thread) {
+        self.fp.load(thread);
+        self.bx.load(thread);
+    }
+
+    /// Moves to the caller of the present frame, whose rule this is.
+    #[inline(always)]
+    pub fn step(&mut self, rule: Rule, thread: &impl Thread) -> Step {
+        let outcome = if rule.is(Kind::Root) {
+            Err(Step::Root)
+        } else if rule.is(Kind::Signal) {
+            self.leave_signal_frame(thread)
+        } else if rule.is(Kind::Goroutine) {
+            self.leave_system_stack(rule, thread)
+        } else {
+            self.leave_frame(rule, thread)
+        };
+        outcome.err().unwrap_or(Step::Caller)
+    }
+
+    #[inline(always)]
+    fn leave_frame(&mut self, rule: Rule, thread: &impl Thread) -> Result<(), Step> {
+        if rule.is(Kind::Unknown) {
+            return Err(Step::Stuck);
+        }
+        let base = self.register(rule.base(), thread)?;
+        let mut cfa = base.wrapping_add_signed(rule.offset());
+        if rule.is(Kind::Indirect) {
+            if rule.second() != SP {
+                cfa = cfa.wrapping_add(self.other_register(rule.second(), thread)?.wrapping_mul(8));
+            }
+            cfa = read(thread, cfa)?.wrapping_add(rule.addend());
+        } else if rule.is(Kind::FramePointer) {
+            if base & 7 != 0 || base.wrapping_sub(self.sp) > MAX_GUESSED_FRAME {
+                return Err(Step::Stuck);
+            }
+        } else if rule.is(Kind::Clone) && self.other_register(AX, thread)? == 0 {
+            return Err(Step::Root);
+        }
+
+        let return_address = if rule.is(Kind::ReturnInRegister) {
+            self.other_register(rule.second(), thread)?
+        } else if cfa == self.sp {
+            return Err(Step::Stuck);
+        } else {
+            read(thread, cfa.wrapping_sub(8))?
+        };
+
+        if rule.fp_slot() == Slot::AT_FRAME_POINTER && rule.base() == FP {
+            self.fp = Saved::at(base);
+        } else {
+            self.fp.restore(rule.fp_slot(), cfa);
+        }
+        self.bx.restore(rule.bx_slot(), cfa);
+        self.enter(return_address, !rule.is(Kind::Injected), cfa);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn leave_signal_frame(&mut self, thread: &impl Thread) -> Result<(), Step> {
+        let context = self.sp.wrapping_add(signal_context::START);
+        let saved = |number| context.wrapping_add(signal_context::offset(number));
+        let pc = read(thread, context.wrapping_add(signal_context::PC))?;
+        self.enter(pc, false, read(thread, saved(SP))?);
+        self.fp = Saved::at(saved(FP));
+        self.bx = Saved::at(saved(BX));
+        self.others = context;
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn leave_system_stack(&mut self, rule: Rule, thread: &impl Thread) -> Result<(), Step> {
+        let system =
+            read(thread, thread.thread_pointer().wrapping_add_signed(rule.bx_slot().bytes()))?;
+        let machine = read(thread, system.wrapping_add(GO_M_IN_G))?;
+        let goroutine = read(thread, machine.wrapping_add_signed(rule.offset()))?;
+        if goroutine == 0 {
+            // The goroutine has been put aside, and this thread now runs the scheduler.
+            return Err(Step::Root);
+        }
+        let saved = goroutine.wrapping_add(rule.addend());
+        let sp = read(thread, saved)?;
+        self.enter(read(thread, saved.wrapping_add(8))?, true, sp);
+        self.fp = Saved::at(saved.wrapping_add_signed(rule.fp_slot().bytes()));
+        self.bx.state = Saved::LOST;
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn enter(&mut self, pc: u64, behind_call: bool, sp: u64) {
+        self.pc = pc;
+        self.address = pc.wrapping_sub(behind_call.into());
+        self.sp = sp;
+        self.others = Self::OTHERS_GONE;
+    }
+
+    #[inline(always)]
+    fn register(&self, number: u8, thread: &impl Thread) -> Result<u64, Step> {
+        match number {
+            SP => Ok(self.sp),
+            FP => self.fp.value(thread),
+            BX => self.bx.value(thread),
+            _ => self.other_register(number, thread),
+        }
+    }
+
+    #[inline(always)]
+    fn other_register(&self, number: u8, thread: &impl Thread) -> Result<u64, Step> {
+        match self.others {
+            Self::OTHERS_GONE => Err(Step::Stuck),
+            Self::OTHERS_SAMPLED => Ok(thread.registers().general(number)),
+            context => read(thread, context.wrapping_add(signal_context::offset(number))),
+        }
+    }
+}
+
+#[inline(always)]
+fn read(thread: &impl Thread, address: u64) -> Result<u64, Step> {
+    thread.read(address).ok_or(Step::Unreadable)
+}

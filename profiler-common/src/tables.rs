@@ -1,0 +1,223 @@
+//! The tables of mappings and rules, in memory that the kernel and the agent share.
+//!
+//! The agent writes them without a lock while the kernel reads on other CPUs. So each entry has a
+//! key that the writer clears first and sets last, and a reader checks it again when it is done.
+
+use crate::rule::Rule;
+use core::cell::UnsafeCell;
+
+/// Rules are loaded for this many bytes of a file at a time.
+pub const STRETCH_SIZE: u64 = 1 << 14;
+/// A chunk holds the rows of the densest possible stretch.
+pub const CHUNK_ROWS: usize = STRETCH_SIZE as usize;
+pub const DISTINCT_RULES: usize = 1 << 13;
+pub const STRETCH_BUCKETS: usize = 1 << 11;
+pub const STRETCH_WAYS: usize = 4;
+pub const PROCESS_BUCKETS: usize = 1 << 7;
+pub const PROCESS_WAYS: usize = 8;
+pub const PROCESS_MAPPINGS: usize = 31;
+const CACHE_ENTRIES: usize = 1 << 12;
+
+/// A word that another CPU may be reading or writing.
+#[repr(transparent)]
+pub struct Shared<T>(UnsafeCell<T>);
+
+// SAFETY: it only ever holds a word, which is read and written whole.
+unsafe impl<T: Copy> Sync for Shared<T> {}
+
+impl<T: Copy> Shared<T> {
+    #[inline(always)]
+    pub fn get(&self) -> T {
+        // SAFETY: the word is aligned and plain data, so a concurrent write cannot tear it.
+        unsafe { self.0.get().read_volatile() }
+    }
+
+    #[inline(always)]
+    pub fn set(&self, value: T) {
+        // SAFETY: as in `get`.
+        unsafe { self.0.get().write_volatile(value) }
+    }
+}
+
+/// A byte of code: the number that the agent gave its file, and its offset there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct CodeKey(pub u64);
+
+impl CodeKey {
+    /// The file number of generated code.
+    pub const GENERATED: u32 = 1;
+    /// The file number of all files that cannot be read.
+    pub const UNREADABLE: u32 = 2;
+
+    pub fn new(file: u32, offset: u32) -> Self {
+        Self(u64::from(file) << 32 | u64::from(offset))
+    }
+
+    #[inline(always)]
+    pub fn file(self) -> u32 {
+        (self.0 >> 32) as u32
+    }
+
+    /// The key of the first byte of its stretch.
+    #[inline(always)]
+    pub fn stretch(self) -> Self {
+        Self(self.0 & !(STRETCH_SIZE - 1))
+    }
+}
+
+/// Up to 4 GiB of executable pages.
+#[repr(C)]
+pub struct Mapping {
+    /// The first page's number, above 20 bits of page count.
+    pages: Shared<u64>,
+    address_to_key: Shared<u64>,
+}
+
+impl Mapping {
+    const COUNT_BITS: u64 = 20;
+    const MAX_COUNT: u64 = (1 << Self::COUNT_BITS) - 1;
+
+    pub fn set(&self, start: u64, end: u64, first: CodeKey) {
+        let count = ((end - start) >> 12).min(Self::MAX_COUNT);
+        self.pages.set((start >> 12) << Self::COUNT_BITS | count);
+        self.address_to_key.set(first.0.wrapping_sub(start));
+    }
+
+    #[inline(always)]
+    fn contains(&self, address: u64) -> bool {
+        let pages = self.pages.get();
+        (address >> 12).wrapping_sub(pages >> Self::COUNT_BITS) < pages & Self::MAX_COUNT
+    }
+}
+
+/// The mappings of one process that samples have touched. They are only ever added to: any other
+/// change takes a new serial.
+#[repr(C)]
+pub struct Process {
+    pub serial: Shared<u32>,
+    pub count: Shared<u32>,
+    _padding: u64,
+    pub mappings: [Mapping; PROCESS_MAPPINGS],
+}
+
+impl Process {
+    #[inline(always)]
+    pub fn key(&self, address: u64) -> Option<CodeKey> {
+        let count = self.count.get() as usize;
+        let mapping = self.mappings.iter().take(count).find(|mapping| mapping.contains(address))?;
+        Some(CodeKey(address.wrapping_add(mapping.address_to_key.get())))
+    }
+}
+
+/// Where the rows of a stretch are.
+#[repr(C)]
+pub struct Stretch {
+    pub key: Shared<u64>,
+    pub chunk: Shared<u32>,
+    pub first_row: Shared<u16>,
+    pub rows: Shared<u16>,
+}
+
+/// A row is an offset in its stretch above a 16-bit index into [`Tables::rules`]. The rows of a
+/// stretch ascend from offset 0.
+#[repr(C)]
+pub struct Chunk(pub [Shared<u32>; CHUNK_ROWS]);
+
+/// Any CPU may write an entry at any time: halves of two writes do not add up to a key.
+#[repr(C)]
+struct CacheEntry {
+    key_xor_rule: Shared<u64>,
+    rule: Shared<u64>,
+}
+
+/// Valid, and empty, when all zero.
+#[repr(C)]
+pub struct Tables {
+    pub tokens: [[Shared<u64>; PROCESS_WAYS]; PROCESS_BUCKETS],
+    pub processes: [Process; PROCESS_BUCKETS * PROCESS_WAYS],
+    pub stretches: [[Stretch; STRETCH_WAYS]; STRETCH_BUCKETS],
+    pub rules: [Shared<u64>; DISTINCT_RULES],
+    cache: [CacheEntry; CACHE_ENTRIES],
+}
+
+impl Tables {
+    #[inline(always)]
+    pub fn process_bucket(token: u64) -> usize {
+        spread(token, PROCESS_BUCKETS)
+    }
+
+    #[inline(always)]
+    pub fn stretch_bucket(&self, key: CodeKey) -> &[Stretch; STRETCH_WAYS] {
+        &self.stretches[spread(key.stretch().0, STRETCH_BUCKETS)]
+    }
+
+    /// The process with this token, and the serial of its mappings.
+    #[inline(always)]
+    pub fn process(&self, token: u64) -> Option<(&Process, u32)> {
+        let bucket = Self::process_bucket(token);
+        let way = self.tokens[bucket].iter().position(|held| held.get() == token)?;
+        let way = bounded(way, PROCESS_WAYS);
+        let process = &self.processes[bucket * PROCESS_WAYS + way];
+        let serial = process.serial.get();
+        (serial != 0 && self.tokens[bucket][way].get() == token).then_some((process, serial))
+    }
+
+    /// The rule for a byte of code, if its stretch is loaded.
+    #[inline(always)]
+    pub fn rule<'a>(
+        &self,
+        key: CodeKey,
+        chunk: impl FnOnce(u32) -> Option<&'a Chunk>,
+    ) -> Option<Rule> {
+        match key.file() {
+            CodeKey::GENERATED => return Some(Rule::FRAME_POINTER),
+            CodeKey::UNREADABLE => return Some(Rule::UNKNOWN),
+            _ => {}
+        }
+        let cached = &self.cache[spread(key.0, CACHE_ENTRIES)];
+        let rule = cached.rule.get();
+        if cached.key_xor_rule.get() ^ rule == key.0 {
+            return Some(Rule(rule));
+        }
+
+        let wanted = key.stretch().0;
+        let stretch =
+            self.stretch_bucket(key).iter().find(|stretch| stretch.key.get() == wanted)?;
+        let row = search(chunk(stretch.chunk.get())?, stretch, key.0 & (STRETCH_SIZE - 1));
+        let rule = self.rules[bounded(row as usize, DISTINCT_RULES)].get();
+        if stretch.key.get() != wanted {
+            return None;
+        }
+        cached.rule.set(rule);
+        cached.key_xor_rule.set(key.0 ^ rule);
+        Some(Rule(rule))
+    }
+}
+
+/// The last row at or before an offset. It does not branch on the rows, so the verifier has only
+/// one path to check.
+#[inline(always)]
+fn search(chunk: &Chunk, stretch: &Stretch, offset: u64) -> u32 {
+    let row = |index: usize| chunk.0[bounded(index, CHUNK_ROWS)].get();
+    let mut first = usize::from(stretch.first_row.get());
+    let mut count = usize::from(stretch.rows.get());
+    for _ in 0..CHUNK_ROWS.ilog2() {
+        let half = count / 2;
+        let beyond = offset.wrapping_sub((row(first + half) >> 16).into()) as i64 >> 63;
+        first += half & !core::hint::black_box(beyond) as usize;
+        count -= half;
+    }
+    row(first)
+}
+
+/// An index below `size`, a power of two, by Fibonacci hashing.
+#[inline(always)]
+fn spread(key: u64, size: usize) -> usize {
+    (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - size.ilog2())) as usize
+}
+
+/// Masks an index where the verifier can see it. `size` is a power of two.
+#[inline(always)]
+pub fn bounded(index: usize, size: usize) -> usize {
+    core::hint::black_box(index) & (size - 1)
+}

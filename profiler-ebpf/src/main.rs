@@ -1,0 +1,58 @@
+//! The entry points of the sampling program.
+
+#![no_std]
+#![no_main]
+
+mod copy;
+mod maps;
+mod sample;
+mod task;
+mod walk;
+
+use aya_ebpf::helpers::bpf_snprintf;
+use aya_ebpf::macros::{perf_event, raw_tracepoint};
+use aya_ebpf::programs::{PerfEventContext, RawTracePointContext};
+use profiler_common::settings::SYMBOL_SIZE;
+
+/// Returning 0 keeps the perf event from writing a sample of its own.
+#[perf_event]
+fn sample_unwinding(context: PerfEventContext) -> u32 {
+    sample::take::<true>(&context);
+    0
+}
+
+/// For kernels without `bpf_loop`, which refuse a program that could reach its callback.
+#[perf_event]
+fn sample_copying(context: PerfEventContext) -> u32 {
+    sample::take::<false>(&context);
+    0
+}
+
+/// Run once by the agent, to learn its PID namespace. Returns the agent's PID there.
+#[raw_tracepoint]
+fn meet_agent(_: RawTracePointContext) -> u32 {
+    task::Task::current().adopt_as_agent().unwrap_or(0)
+}
+
+/// Run by the agent to have the kernel name one of its own addresses. Returns 1 on success.
+#[raw_tracepoint]
+fn name_address(context: RawTracePointContext) -> u32 {
+    static FORMAT: [u8; 4] = *b"%pS\0";
+    let Some(symbol) = maps::SYMBOL.get_ptr_mut(0) else { return 0 };
+    let mut address: u64 = context.arg(0);
+    // SAFETY: the buffer has the given size, and the format takes the one 8-byte argument.
+    let written = unsafe {
+        bpf_snprintf(symbol.cast(), SYMBOL_SIZE as u32, FORMAT.as_ptr().cast(), &raw mut address, 8)
+    };
+    u32::from(written > 0)
+}
+
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
+
+/// The verifier refuses a program that can get here.
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    loop {}
+}

@@ -1,0 +1,75 @@
+//! The program's maps and globals. The agent sets the sizes that depend on the host.
+
+use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_RB_AVAIL_DATA};
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::{Array, CgroupArray, HashMap, PerCpuArray, RingBuf};
+use profiler_common::record::{Miss, Sample};
+use profiler_common::settings::{MAX_CGROUPS, SYMBOL_SIZE, Settings};
+use profiler_common::tables::{Chunk, Process, Shared, Tables};
+use profiler_common::{MAX_KERNEL_FRAMES, MAX_USER_FRAMES};
+
+#[map]
+pub static SAMPLES: RingBuf = RingBuf::with_byte_size(1 << 21, 0);
+#[map]
+pub static TABLES: Array<Tables> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+#[map]
+pub static CHUNKS: Array<Chunk> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+#[map]
+pub static CHOSEN_PIDS: HashMap<u32, u8> = HashMap::with_max_entries(1, 0);
+#[map]
+pub static CHOSEN_CGROUPS: CgroupArray = CgroupArray::with_max_entries(MAX_CGROUPS, 0);
+/// Samples that found the ring full.
+#[map]
+pub static LOST: PerCpuArray<u64> = PerCpuArray::with_max_entries(1, 0);
+#[map]
+pub static SYMBOL: Array<[u8; SYMBOL_SIZE]> = Array::with_max_entries(1, 0);
+#[map]
+pub static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(1, 0);
+
+/// The record being built. It is sent from `miss` or from `sample` on.
+#[repr(C)]
+pub struct Scratch {
+    pub miss: Miss,
+    pub sample: Sample,
+    pub frames: [u64; MAX_KERNEL_FRAMES + MAX_USER_FRAMES],
+}
+
+/// What a walk needs at each frame.
+pub struct Walk<'a> {
+    pub scratch: &'a mut Scratch,
+    pub tables: &'a Tables,
+    pub process: &'a Process,
+}
+
+pub struct State {
+    pub agent_task: Shared<u64>,
+    pub namespace: Shared<u64>,
+    pub namespace_level: Shared<u32>,
+    pub last_wake: Shared<u64>,
+}
+
+// SAFETY: zero is a valid value of each word.
+pub static STATE: State = unsafe { core::mem::zeroed() };
+
+#[unsafe(no_mangle)]
+// SAFETY: the settings are plain numbers.
+pub static SETTINGS: Settings = unsafe { core::mem::zeroed() };
+
+/// Reads a setting in a way that the compiler cannot fold, but the verifier can.
+macro_rules! setting {
+    ($($field:ident).+) => {
+        // SAFETY: a field of a static is valid and aligned.
+        unsafe { (&raw const $crate::maps::SETTINGS.$($field).+).read_volatile() }
+    };
+}
+pub(crate) use setting;
+
+#[inline(always)]
+pub fn ring_size() -> u64 {
+    setting!(ring_size).into()
+}
+
+#[inline(always)]
+pub fn ring_used() -> u64 {
+    SAMPLES.query(BPF_RB_AVAIL_DATA.into())
+}

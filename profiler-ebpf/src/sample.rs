@@ -1,0 +1,201 @@
+//! The sampling routine.
+
+use crate::maps::{LOST, SAMPLES, SCRATCH, STATE, Scratch, TABLES, Walk, ring_size, ring_used};
+use crate::task::Task;
+use crate::{copy, walk};
+use aya_ebpf::bindings::{BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
+use aya_ebpf::helpers::generated::{
+    bpf_get_current_cgroup_id, bpf_get_current_comm, bpf_get_smp_processor_id, bpf_get_stack,
+    bpf_ktime_get_ns, bpf_ringbuf_output,
+};
+use aya_ebpf::programs::PerfEventContext;
+use profiler_common::record::{self, Miss, Sample, ending};
+use profiler_common::step::Cursor;
+use profiler_common::tables::bounded;
+use profiler_common::x86_64::Registers;
+use profiler_common::{MAX_KERNEL_FRAMES, MAX_USER_FRAMES};
+
+/// How long the agent may be left asleep after its last wake-up, in nanoseconds.
+mod patience {
+    /// A new process may be gone soon, and a filling ring loses samples.
+    pub const SHORT: u64 = 2_000_000;
+    /// A missing rule only costs further copies.
+    pub const LONG: u64 = 250_000_000;
+    pub const ENDLESS: u64 = u64::MAX;
+}
+
+/// `UNWIND` is set on kernels that have `bpf_loop`.
+#[inline(always)]
+pub fn take<const UNWIND: bool>(context: &PerfEventContext) -> Option<()> {
+    let task = Task::current();
+    let (pid, tid) = task.visible_ids()?;
+    if !task.is_chosen(pid) {
+        return None;
+    }
+    // SAFETY: the value belongs to this CPU, on which the kernel does not nest perf programs.
+    let scratch = unsafe { SCRATCH.get_ptr_mut(0)?.as_mut() }?;
+    let registers = &mut scratch.miss.registers;
+    copy_registers(context, registers);
+    if tid == 0 && !task.is_interrupted(registers.0[Registers::SP]) {
+        return None;
+    }
+
+    begin(scratch, pid, tid);
+    let Some(patience) = add_stacks::<UNWIND>(context, task, scratch) else {
+        aya_log_ebpf::debug!(context, "the task of thread {} cannot be read", tid);
+        return count_lost();
+    };
+    send(scratch, patience)
+}
+
+#[inline(always)]
+fn copy_registers(context: &PerfEventContext, into: &mut Registers) {
+    // The verifier only allows reads of the context at constant offsets.
+    macro_rules! copy {
+        ($($index:literal)+) => {$(
+            // SAFETY: the context starts with the interrupted registers.
+            into.0[$index] = unsafe { context.ctx.cast::<u64>().add($index).read_volatile() };
+        )+};
+    }
+    copy!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 19);
+}
+
+#[inline(always)]
+fn begin(Scratch { sample, .. }: &mut Scratch, pid: u32, tid: u32) {
+    sample.kind = record::SAMPLE;
+    sample.pid = pid;
+    sample.tid = tid;
+    sample.token = 0;
+    sample.cgroup = 0;
+    sample.serial = 0;
+    sample.ending = ending::NO_USER_STACK;
+    sample.kernel_frames = 0;
+    sample.user_frames = 0;
+    // SAFETY: the helpers have no preconditions, but for the size of the name's buffer.
+    unsafe {
+        sample.cpu = bpf_get_smp_processor_id();
+        sample.time = bpf_ktime_get_ns();
+        bpf_get_current_comm(sample.thread_name.as_mut_ptr().cast(), 16);
+    }
+}
+
+/// Returns how long the sample can wait for the agent.
+#[inline(always)]
+fn add_stacks<const UNWIND: bool>(
+    context: &PerfEventContext,
+    task: Task,
+    scratch: &mut Scratch,
+) -> Option<u64> {
+    let mut has_user_stack = true;
+    if !scratch.miss.registers.in_user_mode() {
+        add_kernel_stack(context, scratch);
+        let flags = task.flags()?;
+        if flags.kernel_thread() {
+            return Some(patience::ENDLESS);
+        }
+        task.read_user_registers::<UNWIND>(&mut scratch.miss.registers)?;
+        // The workers of io_uring and vhost have no program counter.
+        has_user_stack = !flags.exiting() && scratch.miss.registers.0[Registers::PC] != 0;
+        if task.is_in_exec() {
+            scratch.sample.ending = ending::IN_EXEC;
+            has_user_stack = false;
+        }
+    }
+
+    let tables = TABLES.get(0)?;
+    let token = task.token(scratch.sample.pid)?;
+    scratch.sample.token = token;
+    let known = tables.process(token);
+    let mut patience = patience::ENDLESS;
+    if known.is_none() {
+        // SAFETY: the helper has no preconditions.
+        scratch.sample.cgroup = unsafe { bpf_get_current_cgroup_id() };
+        patience = patience::SHORT;
+    }
+    if !has_user_stack {
+        return Some(patience);
+    }
+
+    scratch.miss.cursor = Cursor::at_leaf(&scratch.miss.registers);
+    if !scratch.miss.registers.in_64_bit_code() {
+        scratch.sample.ending = ending::NOT_64_BIT;
+        scratch.frames[bounded(scratch.sample.kernel_frames as usize, MAX_KERNEL_FRAMES)] =
+            scratch.miss.cursor.address();
+        scratch.sample.user_frames = 1;
+        return Some(patience);
+    }
+
+    scratch.sample.ending = ending::UNKNOWN_PROCESS;
+    if UNWIND && let Some((process, serial)) = known {
+        walk::run(&mut Walk { scratch, tables, process });
+        if process.serial.get() != serial {
+            // The agent changed the mappings under the walk.
+            scratch.miss.cursor = Cursor::at_leaf(&scratch.miss.registers);
+            scratch.sample.user_frames = 0;
+            scratch.sample.ending = ending::UNKNOWN_CODE;
+        }
+        scratch.sample.serial = serial;
+        if !is_miss(&scratch.sample) {
+            return Some(patience);
+        }
+        patience = patience::LONG;
+    }
+    copy::send_stack(task, scratch);
+    Some(if scratch.miss.capped != 0 { patience::SHORT } else { patience })
+}
+
+#[inline(always)]
+fn add_kernel_stack(context: &PerfEventContext, scratch: &mut Scratch) {
+    let room = (MAX_KERNEL_FRAMES as u32 - 1) * 8;
+    // SAFETY: the frames have that much room.
+    let size =
+        unsafe { bpf_get_stack(context.ctx.cast(), scratch.frames.as_mut_ptr().cast(), room, 0) };
+    if size > 0 {
+        scratch.sample.kernel_frames = size as u32 / 8;
+    } else {
+        scratch.frames[0] = scratch.miss.registers.0[Registers::PC];
+        scratch.sample.kernel_frames = 1;
+    }
+}
+
+#[inline(always)]
+fn is_miss(sample: &Sample) -> bool {
+    sample.ending >= ending::UNKNOWN_PROCESS
+}
+
+#[inline(always)]
+fn send(scratch: &mut Scratch, mut patience: u64) -> Option<()> {
+    if ring_used() > ring_size() / 4 {
+        patience = patience::SHORT;
+    }
+    let mut flags = BPF_RB_NO_WAKEUP;
+    if patience != patience::ENDLESS
+        && scratch.sample.time.saturating_sub(STATE.last_wake.get()) > patience
+    {
+        STATE.last_wake.set(scratch.sample.time);
+        flags = BPF_RB_FORCE_WAKEUP;
+    }
+
+    let frames = u64::from(scratch.sample.kernel_frames) + u64::from(scratch.sample.user_frames);
+    let frames = core::hint::black_box(frames).min((MAX_KERNEL_FRAMES + MAX_USER_FRAMES) as u64);
+    let size = size_of::<Sample>() as u64 + frames * 8;
+    let ring = (&raw const SAMPLES).cast_mut().cast();
+    let miss = is_miss(&scratch.sample);
+    let start = (&raw mut *scratch).cast::<Miss>();
+    // SAFETY: the miss, the sample and its frames lie one behind the other in the scratch space.
+    let status = unsafe {
+        if miss {
+            bpf_ringbuf_output(ring, start.cast(), size_of::<Miss>() as u64 + size, flags.into())
+        } else {
+            bpf_ringbuf_output(ring, start.add(1).cast(), size, flags.into())
+        }
+    };
+    if status == 0 { Some(()) } else { count_lost() }
+}
+
+#[inline(always)]
+fn count_lost() -> Option<()> {
+    // SAFETY: the value belongs to this CPU, on which the kernel does not nest perf programs.
+    unsafe { *LOST.get_ptr_mut(0)? += 1 };
+    None
+}

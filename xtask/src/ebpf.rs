@@ -1,0 +1,101 @@
+//! Builds the eBPF object, to the same bytes on any machine.
+
+use crate::{target_directory, tools, workspace};
+use anyhow::{Context, Result, ensure};
+use std::path::{Path, PathBuf};
+use xshell::{Cmd, Shell, cmd};
+
+const RUST: &str = "1.95.0";
+const LINKER: &str = "0.13.0";
+const TARGET: &str = "bpfel-unknown-none";
+const OBJECT: &str = "profiler-agent/bpf/x86_64.o";
+
+pub fn build(sh: &Shell, check: bool) -> Result<()> {
+    cargo(sh, "build")?.run()?;
+    let linked = target_directory().join(TARGET).join("ebpf/profiler-ebpf");
+    let stripped = linked.with_extension("o");
+    // The DWARF was only there to make BTF from, and holds paths of the building machine.
+    tools::install_packages(sh, &["llvm"])?;
+    cmd!(sh, "llvm-objcopy --strip-debug {linked} {stripped}").run()?;
+    let object = sh.read_binary_file(stripped)?;
+    if check {
+        ensure!(
+            sh.read_binary_file(OBJECT)? == object,
+            "{OBJECT} is stale: run `cargo xtask ebpf`"
+        );
+    } else {
+        sh.write_file(OBJECT, object)?;
+    }
+    Ok(())
+}
+
+pub fn lint(sh: &Shell) -> Result<()> {
+    Ok(cargo(sh, "clippy")?.args(["--", "-D", "warnings"]).run()?)
+}
+
+fn cargo<'a>(sh: &'a Shell, subcommand: &str) -> Result<Cmd<'a>> {
+    let sysroot = sysroot(sh)?;
+    let library = library_source(sh, &sysroot)?;
+    let linker = linker(sh, &sysroot)?;
+    let cargo_home = std::env::var_os("CARGO_HOME").map(PathBuf::from);
+    let cargo_home = cargo_home.or_else(|| Some(std::env::home_dir()?.join(".cargo")));
+    cmd!(sh, "cargo fetch --quiet --locked").quiet().run()?;
+    let registries = sh.read_dir(cargo_home.context("HOME is not set")?.join("registry/src"))?;
+
+    let mut flags = vec![
+        "--cfg=bpf_target_arch=\"x86_64\"".to_owned(),
+        "-Clink-arg=--btf".to_owned(),
+        format!("--remap-path-prefix={}=.", workspace().display()),
+        format!("--remap-path-prefix={}=library", library.display()),
+    ];
+    flags.extend(registries.iter().map(|r| format!("--remap-path-prefix={}=crates", r.display())));
+    let package = ["--locked", "--package", "profiler-ebpf", "--features", "program"];
+    let build = ["--profile", "ebpf", "--target", TARGET, "-Zbuild-std=core"];
+    let path = format!("{}/bin:{}/bin:{}", linker.display(), sysroot.display(), sh.var("PATH")?);
+    Ok(cmd!(sh, "{sysroot}/bin/cargo {subcommand} {package...} {build...}")
+        .env("PATH", path)
+        .env("RUSTC", sysroot.join("bin/rustc"))
+        .env("RUSTC_BOOTSTRAP", "1")
+        .env("__CARGO_TESTS_ONLY_SRC_ROOT", library)
+        .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")))
+}
+
+/// The one compiler release that the committed object is built with.
+fn sysroot(sh: &Shell) -> Result<PathBuf> {
+    if cmd!(sh, "rustc --version").quiet().read()?.starts_with(&format!("rustc {RUST} ")) {
+        return Ok(cmd!(sh, "rustc --print sysroot").quiet().read()?.into());
+    }
+    Ok(cmd!(sh, "rustup run --install {RUST} rustc --print sysroot").read()?.into())
+}
+
+/// The source of `core`, from rustup or, where that has no network, from conda-forge.
+fn library_source(sh: &Shell, sysroot: &Path) -> Result<PathBuf> {
+    const LIBRARY: &str = "lib/rustlib/src/rust/library";
+    let own = sysroot.join(LIBRARY);
+    let package = format!("rust-src={RUST}");
+    if !own.exists() && !tools::has_conda_package(&package)? {
+        let toolchain = sysroot.file_name().context("the sysroot has no name")?;
+        let add = cmd!(sh, "rustup component add rust-src --toolchain {toolchain}");
+        add.ignore_stderr().ignore_status().run().ok();
+    }
+    Ok(if own.exists() { own } else { tools::conda_package(sh, &package)?.join(LIBRARY) })
+}
+
+/// bpf-linker, built against the LLVM inside the compiler.
+fn linker(sh: &Shell, sysroot: &Path) -> Result<PathBuf> {
+    let root = tools::cached(&format!("bpf-linker-{LINKER}-rust-{RUST}"))?;
+    if !root.join("bin/bpf-linker").exists() {
+        let libraries = sysroot.join("lib");
+        let is_llvm = |path: &PathBuf| path.to_string_lossy().contains("/libLLVM.so.");
+        let llvm = sh.read_dir(&libraries)?.into_iter().find(is_llvm);
+        let llvm = llvm.context("the compiler has no shared LLVM")?;
+        sh.create_dir(root.join("lib"))?;
+        cmd!(sh, "ln -sf {llvm} {root}/lib/libLLVM.so").run()?;
+        let features = ["--no-default-features", "--features", "llvm-22"];
+        cmd!(sh, "cargo install bpf-linker@{LINKER} --locked {features...} --root {root}")
+            .env("LLVM_PREFIX", &root)
+            .env("RUSTFLAGS", format!("-Clink-arg=-Wl,-rpath,{}", libraries.display()))
+            .run()?;
+    }
+    Ok(root)
+}

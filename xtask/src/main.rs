@@ -1,0 +1,100 @@
+//! `cargo xtask`: builds, runs, tests and benchmarks the workspace, and installs what that takes.
+
+mod collector;
+mod ebpf;
+mod guests;
+mod tools;
+
+use anyhow::Result;
+use clap::Parser;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use xshell::{Shell, cmd};
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Build the agent and run it, with sudo if need be (default arguments: run)
+    #[command(disable_help_flag = true)]
+    Run {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
+    /// Run all tests, or those whose names hold a filter
+    Test {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        filters: Vec<String>,
+    },
+    /// Measure the agent's CPU and memory (see `cargo xtask bench --help`)
+    #[command(disable_help_flag = true)]
+    Bench {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
+    /// Rebuild the eBPF object that the agent embeds
+    Ebpf {
+        /// Change nothing, and fail if the committed object is stale
+        #[arg(long)]
+        check: bool,
+    },
+    /// Run rustfmt and clippy on all code, with warnings denied
+    Lint,
+}
+
+fn main() -> Result<()> {
+    let sh = Shell::new()?;
+    sh.change_dir(workspace());
+    match Task::parse() {
+        Task::Run { mut arguments } => {
+            if arguments.is_empty() {
+                arguments.push("run".into());
+            }
+            let agent = build_agent(&sh, "release")?;
+            Err(tools::as_root(agent, &["PROFILER_", "OTEL_"]).args(arguments).exec().into())
+        }
+        Task::Test { filters } => test(&sh, &filters),
+        Task::Bench { arguments } => run_test_program(&sh, "bench", &arguments),
+        Task::Ebpf { check } => ebpf::build(&sh, check),
+        Task::Lint => {
+            cmd!(sh, "cargo fmt --all --check").run()?;
+            cmd!(sh, "cargo clippy --locked --workspace --all-targets -- -D warnings").run()?;
+            ebpf::lint(&sh)
+        }
+    }
+}
+
+fn workspace() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask lies in the workspace")
+}
+
+fn target_directory() -> PathBuf {
+    workspace().join(std::env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
+}
+
+fn build_agent(sh: &Shell, profile: &str) -> Result<PathBuf> {
+    cmd!(sh, "cargo build --locked --profile {profile} --package profiler-agent").run()?;
+    Ok(target_directory().join(profile).join("profiler-agent"))
+}
+
+fn test(sh: &Shell, filters: &[String]) -> Result<()> {
+    tools::install_test_packages(sh)?;
+    sh.set_var("TEST_COLLECTOR", collector::build(sh)?);
+    sh.set_var("TEST_KERNELS", guests::download_kernels(sh)?);
+    let build = ["--locked", "--profile", "checked", "--workspace", "--exclude", "xtask"];
+    cmd!(sh, "cargo build {build...}").run()?;
+    sh.set_var("TEST_AGENT", target_directory().join("checked/profiler-agent"));
+    tools::run_cargo_targets_as_root(sh);
+    // The tests compare samples with CPU time, so they take turns.
+    cmd!(sh, "cargo test {build...} --no-fail-fast -- --test-threads=1 {filters...}").run()?;
+    Ok(())
+}
+
+fn run_test_program(sh: &Shell, name: &str, arguments: &[String]) -> Result<()> {
+    tools::install_test_packages(sh)?;
+    sh.set_var("TEST_AGENT", build_agent(sh, "release")?);
+    tools::run_cargo_targets_as_root(sh);
+    let run =
+        cmd!(sh, "cargo run --locked --profile checked --package profiler-tests --bin {name}");
+    Err(Command::from(run.arg("--").args(arguments)).exec().into())
+}
