@@ -23,8 +23,8 @@ pub enum Kind {
     Signal,
     /// Code with no rules, whose frame pointer is followed if it looks sane.
     FramePointer,
-    /// Go's system stack, entered from the goroutine at `m + offset`, whose saved registers are at
-    /// `g + addend`. The slots place the frame pointer among those, and `g` in thread-local storage.
+    /// Go's system stack, entered from the goroutine at `m + offset`. The slots place the frame
+    /// pointer among its saved registers, and `g` in thread-local storage.
     Goroutine,
     /// The outermost frame.
     Root,

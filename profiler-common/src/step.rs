@@ -7,7 +7,9 @@ use bytemuck::{Pod, Zeroable};
 /// A frame pointer further than this above the stack pointer is taken for other data.
 const MAX_GUESSED_FRAME: u64 = 256 << 10;
 /// Where Go's `g` points to its `m`.
-const GO_M_IN_G: u64 = 48;
+pub const GO_M_IN_G: u64 = 48;
+/// Where a `g` keeps its saved registers.
+pub const GO_SCHED_IN_G: u64 = 56;
 
 /// A thread, stopped at the moment of a sample.
 pub trait Thread {
@@ -205,7 +207,7 @@ impl Cursor {
             // The goroutine has been put aside, and this thread now runs the scheduler.
             return Err(Step::Root);
         }
-        let saved = goroutine.wrapping_add(rule.addend());
+        let saved = goroutine.wrapping_add(GO_SCHED_IN_G);
         let sp = read(thread, saved)?;
         self.enter(read(thread, saved.wrapping_add(8))?, true, sp);
         self.fp = Saved::at(saved.wrapping_add_signed(rule.fp_slot().bytes()));

@@ -1,17 +1,21 @@
 //! Copies the part of a stack that the kernel could not walk.
 
+use crate::go::{self, GoThread};
 use crate::maps::{SAMPLES, Scratch, ring_size, ring_used};
 use crate::task::Task;
 use crate::walk::CurrentThread;
 use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
 use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use profiler_common::record::{self, PAGE_SIZE, Page};
+use profiler_common::step::{GO_M_IN_G, Thread};
 use profiler_common::x86_64::RED_ZONE;
 
 const PAGE: u64 = PAGE_SIZE as u64;
 const MAX_PAGES: u64 = 256;
 /// How much is copied of a stack whose top is not known, such as a coroutine's.
 const BLIND_PAGES: u64 = 16;
+/// How much is copied of a goroutine's stack while its thread runs on another.
+const GOROUTINE_PAGES: u64 = 16;
 /// A top further away than this belongs to some other stack.
 const MAX_STACK: u64 = 64 << 20;
 
@@ -25,22 +29,65 @@ pub fn send_stack(task: Task, scratch: &mut Scratch) {
 
     // C libraries put a thread's control block just above its stack.
     let sp = miss.cursor.stack_pointer();
-    let height = task.start_of_stack().wrapping_sub(sp).min(miss.thread_pointer.wrapping_sub(sp));
+    let mut height =
+        task.start_of_stack().wrapping_sub(sp).min(miss.thread_pointer.wrapping_sub(sp));
+    let room = room();
+    if room > 2 * GOROUTINE_PAGES {
+        height = height.min(send_go_pages(scratch).wrapping_sub(sp));
+    }
     let top = sp.wrapping_add(if height < MAX_STACK { height } else { BLIND_PAGES * PAGE });
     let first = sp.wrapping_sub(RED_ZONE) & !(PAGE - 1);
     let wanted = top.wrapping_sub(first) / PAGE + 1;
-
-    // Copies leave the ring's last eighth to the samples themselves.
-    let room = (ring_size() / 8 * 7).saturating_sub(ring_used()) / PAGE;
-    let pages = wanted.min(room / 2).min(MAX_PAGES);
-    miss.capped = u32::from(pages < wanted);
-
-    for index in 0..MAX_PAGES {
-        if index >= pages {
-            break;
-        }
+    let pages = core::hint::black_box(wanted.min(room).min(MAX_PAGES));
+    scratch.miss.capped = u32::from(pages < wanted);
+    for index in (0..MAX_PAGES).take_while(|index| *index < pages) {
         send_page(scratch, first.wrapping_add(index * PAGE));
     }
+}
+
+/// The pages that one copy may take. Copies leave the ring's last eighth to the samples themselves.
+#[inline(always)]
+fn room() -> u64 {
+    (ring_size() / 8 * 7).saturating_sub(ring_used()) / PAGE / 2
+}
+
+/// Sends what leads from Go's system stack to a goroutine's. Returns the top of the stack in use, or
+/// 0 if the thread is not Go's.
+#[inline(never)]
+fn send_go_pages(scratch: &Scratch) -> u64 {
+    let (thread, thread_pointer) =
+        (&CurrentThread(&scratch.miss.registers), scratch.miss.thread_pointer);
+    let Some(go) = GoThread::find(thread, thread_pointer) else { return 0 };
+    let top = go::stack_bounds(thread, go.running).map_or(0, |stack| stack.end);
+    let suspended = go.suspended(thread);
+    if thread.read(go.machine) != Some(go.running) && suspended.is_none() {
+        return top;
+    }
+    for address in [
+        thread_pointer.wrapping_sub(8),
+        go.running.wrapping_add(GO_M_IN_G),
+        go.machine,
+        go.end_of_machine(),
+    ] {
+        send_page(scratch, address & !(PAGE - 1));
+    }
+    if let Some(goroutine) = suspended
+        && let Some(stack) = go::stack_bounds(thread, goroutine)
+    {
+        // A signal handler's goroutine was interrupted, and saved no stack pointer.
+        let near_top = stack.end.wrapping_sub(4 * PAGE).max(stack.start);
+        let saved = go::saved_stack_pointer(thread, goroutine).filter(|sp| stack.contains(sp));
+        let first = saved.map_or(near_top, |sp| sp.min(near_top)) & !(PAGE - 1);
+        for address in [goroutine, goroutine.wrapping_add(128)] {
+            send_page(scratch, address & !(PAGE - 1));
+        }
+        let pages =
+            core::hint::black_box(stack.end.wrapping_sub(first).wrapping_add(PAGE - 1) / PAGE);
+        for index in (0..GOROUTINE_PAGES).take_while(|index| *index < pages) {
+            send_page(scratch, first.wrapping_add(index * PAGE));
+        }
+    }
+    top
 }
 
 /// A page that was never touched cannot be read, and is left out.

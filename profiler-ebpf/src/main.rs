@@ -4,14 +4,15 @@
 #![no_main]
 
 mod copy;
+mod go;
 mod maps;
 mod sample;
 mod task;
 mod walk;
 
 use aya_ebpf::helpers::bpf_snprintf;
-use aya_ebpf::macros::{perf_event, raw_tracepoint};
-use aya_ebpf::programs::{PerfEventContext, RawTracePointContext};
+use aya_ebpf::macros::perf_event;
+use aya_ebpf::programs::PerfEventContext;
 use profiler_common::settings::SYMBOL_SIZE;
 
 /// Returning 0 keeps the perf event from writing a sample of its own.
@@ -29,17 +30,20 @@ fn sample_copying(context: PerfEventContext) -> u32 {
 }
 
 /// Run once by the agent, to learn its PID namespace. Returns the agent's PID there.
-#[raw_tracepoint]
-fn meet_agent(_: RawTracePointContext) -> u32 {
+// aya's attribute for raw tracepoints would drop the result.
+#[unsafe(link_section = "raw_tp")]
+#[unsafe(no_mangle)]
+extern "C" fn meet_agent(_: &[u64; 1]) -> u32 {
     task::Task::current().adopt_as_agent().unwrap_or(0)
 }
 
 /// Run by the agent to have the kernel name one of its own addresses. Returns 1 on success.
-#[raw_tracepoint]
-fn name_address(context: RawTracePointContext) -> u32 {
+#[unsafe(link_section = "raw_tp")]
+#[unsafe(no_mangle)]
+extern "C" fn name_address(arguments: &[u64; 1]) -> u32 {
     static FORMAT: [u8; 4] = *b"%pS\0";
     let Some(symbol) = maps::SYMBOL.get_ptr_mut(0) else { return 0 };
-    let mut address: u64 = context.arg(0);
+    let mut address = arguments[0];
     // SAFETY: the buffer has the given size, and the format takes the one 8-byte argument.
     let written = unsafe {
         bpf_snprintf(symbol.cast(), SYMBOL_SIZE as u32, FORMAT.as_ptr().cast(), &raw mut address, 8)

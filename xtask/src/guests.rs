@@ -8,13 +8,15 @@ use xshell::{Shell, cmd};
 const KERNELS: &[(&str, &str)] = &[("5.10", "bullseye"), ("6.1", "bookworm")];
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
-/// Returns a folder with a `vmlinuz-VERSION` for each kernel.
+/// A RAM disk, which needs no other module and works for its reader.
+const MODULE: &str = "kernel/drivers/block/brd.ko";
+
+/// Returns a folder with `VERSION/vmlinuz` and `VERSION/modules` for each kernel.
 pub fn download_kernels(sh: &Shell) -> Result<PathBuf> {
     let folder = tools::cached("kernels")?;
     for (version, suite) in KERNELS {
-        let image = folder.join(format!("vmlinuz-{version}"));
+        let image = folder.join(version).join("vmlinuz");
         if !image.exists() {
-            sh.create_dir(&folder)?;
             download(sh, suite, &image).with_context(|| format!("downloading Linux {version}"))?;
         }
     }
@@ -45,8 +47,10 @@ fn download(sh: &Shell, suite: &str, image: &Path) -> Result<()> {
     let archive = sh.read_dir(".")?.into_iter().find(|p| p.extension() == Some("deb".as_ref()));
     let archive = archive.context("apt downloaded nothing")?;
     cmd!(sh, "dpkg-deb --extract {archive} unpacked").run()?;
-    let name = package.replace("linux-image", "vmlinuz");
-    Ok(sh.copy_file(Path::new("unpacked/boot").join(name), image)?)
+    let release = package.trim_start_matches("linux-image-");
+    let modules = sh.create_dir(image.with_file_name("modules"))?;
+    sh.copy_file(format!("unpacked/lib/modules/{release}/{MODULE}"), modules)?;
+    Ok(sh.copy_file(format!("unpacked/boot/vmlinuz-{release}"), image)?)
 }
 
 fn mirror(sh: &Shell) -> Result<String> {

@@ -9,7 +9,7 @@ use anyhow::Result;
 use clap::Parser;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, ExitCode};
 use xshell::{Shell, cmd};
 
 #[derive(Parser)]
@@ -42,10 +42,20 @@ enum Task {
     Lint,
 }
 
-fn main() -> Result<()> {
+fn main() -> ExitCode {
+    perform(Task::parse()).map_or_else(
+        |error| {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+fn perform(task: Task) -> Result<()> {
     let sh = Shell::new()?;
     sh.change_dir(workspace());
-    match Task::parse() {
+    match task {
         Task::Run { mut arguments } => {
             if arguments.is_empty() {
                 arguments.push("run".into());
@@ -84,7 +94,7 @@ fn test(sh: &Shell, filters: &[String]) -> Result<()> {
     let build = ["--locked", "--profile", "checked", "--workspace", "--exclude", "xtask"];
     cmd!(sh, "cargo build {build...}").run()?;
     sh.set_var("TEST_AGENT", target_directory().join("checked/profiler-agent"));
-    tools::run_cargo_targets_as_root(sh);
+    tools::isolate_cargo_targets(sh);
     // The tests compare samples with CPU time, so they take turns.
     cmd!(sh, "cargo test {build...} --no-fail-fast -- --test-threads=1 {filters...}").run()?;
     Ok(())
@@ -93,7 +103,7 @@ fn test(sh: &Shell, filters: &[String]) -> Result<()> {
 fn run_test_program(sh: &Shell, name: &str, arguments: &[String]) -> Result<()> {
     tools::install_test_packages(sh)?;
     sh.set_var("TEST_AGENT", build_agent(sh, "release")?);
-    tools::run_cargo_targets_as_root(sh);
+    tools::isolate_cargo_targets(sh);
     let run =
         cmd!(sh, "cargo run --locked --profile checked --package profiler-tests --bin {name}");
     Err(Command::from(run.arg("--").args(arguments)).exec().into())

@@ -7,19 +7,9 @@ use std::path::PathBuf;
 use std::process::Command;
 use xshell::{Shell, cmd};
 
-const TEST_PACKAGES: &[&str] = &[
-    "binutils",
-    "busybox-static",
-    "cpio",
-    "g++",
-    "gcc",
-    "gzip",
-    "libc6-dev",
-    "make",
-    "python3",
-    "qemu-system-x86",
-    "util-linux",
-];
+const TEST_PACKAGES: &str = "bindfs binutils bpftool busybox-static cpio dwz elfutils g++ gcc \
+    gcc-multilib gzip libc6-dbg libc6-dev lld llvm make musl-tools nginx-light openssl python3 \
+    qemu-system-x86 redis-server redis-tools util-linux wrk xz-utils";
 
 /// A folder in the cache, which outlives `cargo clean` and serves all checkouts.
 pub fn cached(name: &str) -> Result<PathBuf> {
@@ -47,14 +37,15 @@ pub fn as_root(program: impl AsRef<OsStr>, prefixes: &[&str]) -> Command {
     sudo
 }
 
-pub fn run_cargo_targets_as_root(sh: &Shell) {
-    if !is_root() {
-        sh.set_var("CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER", "sudo --preserve-env");
-    }
+/// What cargo runs then owns a PID namespace, and so profiles nothing but its own processes.
+pub fn isolate_cargo_targets(sh: &Shell) {
+    let sudo = if is_root() { "" } else { "sudo --preserve-env " };
+    let runner = format!("{sudo}unshare --pid --fork --mount-proc --kill-child");
+    sh.set_var("CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER", runner);
 }
 
 pub fn install_test_packages(sh: &Shell) -> Result<()> {
-    install_packages(sh, TEST_PACKAGES)?;
+    install_packages(sh, &TEST_PACKAGES.split(' ').collect::<Vec<_>>())?;
     sh.set_var("TEST_GO", go(sh)?);
     Ok(())
 }

@@ -77,7 +77,8 @@ impl Delivery {
     pub fn new(endpoint: Endpoint, encoder: OtlpEncoder) -> anyhow::Result<(Self, OtlpSink)> {
         let channel = Channel::builder(endpoint.0.clone()).user_agent(USER_AGENT)?;
         let client = tonic::client::Grpc::new(channel.connect_timeout(TIMEOUT).connect_lazy())
-            .send_compressed(CompressionEncoding::Gzip);
+            .send_compressed(CompressionEncoding::Gzip)
+            .accept_compressed(CompressionEncoding::Gzip);
         let queue = Arc::<Queue>::default();
         let sink = OtlpSink { encoder, queue: queue.clone(), overflowing: false };
         Ok((Self { endpoint, client, queue, current: None, failure: None }, sink))

@@ -4,7 +4,7 @@ use profiler_common::record::{Miss, PAGE_SIZE, Page};
 use profiler_common::step::Thread;
 use profiler_common::x86_64::Registers;
 
-/// The pages of one sample, in ascending order.
+/// The pages of one sample.
 #[derive(Default)]
 pub struct Pages {
     time: u64,
@@ -21,7 +21,8 @@ impl Pages {
     }
 
     pub fn take(&mut self, miss: &Miss, time: u64) -> StackCopy {
-        let pages = std::mem::take(&mut self.pages);
+        let mut pages = std::mem::take(&mut self.pages);
+        pages.sort_by_key(|(address, _)| *address);
         StackCopy { miss: *miss, pages: if self.time == time { pages } else { Vec::new() } }
     }
 }

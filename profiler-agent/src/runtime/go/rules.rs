@@ -7,12 +7,11 @@ use crate::unwind::Rows;
 use crate::unwind::disassembly::decode;
 use iced_x86::{Instruction, Mnemonic, OpKind, Register};
 use profiler_common::rule::{Kind, Rule, Slot};
+use profiler_common::step::GO_SCHED_IN_G;
 use profiler_common::x86_64::{FP, SP};
 
 const TOP_FRAME: u8 = 1;
 const WRITES_SP: u8 = 2;
-/// Where a `g` keeps its saved registers.
-const SCHED_IN_G: u64 = 56;
 const SAVED_FP: Slot = Slot::at(-16);
 
 impl GoTable<'_> {
@@ -83,14 +82,14 @@ impl GoTable<'_> {
         let stores_fp =
             |i: &&Instruction| i.op0_kind() == OpKind::Memory && i.op1_register() == Register::RBP;
         let fp =
-            displacement(morestack.iter().find(stores_fp)?).checked_sub_unsigned(SCHED_IN_G)?;
+            displacement(morestack.iter().find(stores_fp)?).checked_sub_unsigned(GO_SCHED_IN_G)?;
         let reads_tls = morestack.iter().position(|i| i.segment_prefix() == Register::FS)?;
         let g = match morestack[reads_tls].memory_base() {
             Register::None => displacement(&morestack[reads_tls]),
             _ => morestack[reads_tls.checked_sub(1)?].try_immediate(1).ok()? as i64,
         };
         let slots = [fp, g].map(Slot::at);
-        let rule = Rule::new(Kind::Goroutine, SP, current).with_second(SP, SCHED_IN_G);
+        let rule = Rule::new(Kind::Goroutine, SP, current);
         (!slots.contains(&Slot::LOST)).then(|| rule.saving(slots[0], slots[1]))
     }
 }

@@ -1,0 +1,235 @@
+//! Reads OTLP profiles, and checks them against the protocol's rules.
+
+pub use opentelemetry_proto::tonic::collector::profiles::v1development::ExportProfilesServiceRequest as Request;
+use opentelemetry_proto::tonic::common::v1::{AnyValue, KeyValue, any_value};
+use opentelemetry_proto::tonic::profiles::v1development::{Profile, ProfilesDictionary};
+use prost::Message;
+use std::collections::{BTreeMap, HashSet};
+use std::rc::Rc;
+
+pub type Attributes = BTreeMap<String, String>;
+
+#[derive(Debug)]
+pub struct Location {
+    pub frame_type: String,
+    pub address: u64,
+    pub file: String,
+    pub build_ids: Attributes,
+    /// Function, file and line, from the innermost inlined call outwards.
+    pub lines: Vec<(String, String, i64)>,
+}
+
+#[derive(Debug)]
+pub struct Sample {
+    pub resource: Rc<Attributes>,
+    pub attributes: Attributes,
+    /// Leaf first.
+    pub locations: Vec<Rc<Location>>,
+    pub times: Vec<u64>,
+}
+
+impl Sample {
+    /// From the root to the leaf.
+    pub fn functions(&self) -> Vec<&str> {
+        let lines = self.locations.iter().flat_map(|location| &location.lines);
+        lines.rev().map(|(function, ..)| function.as_str()).collect()
+    }
+
+    pub fn has(&self, function: &str) -> bool {
+        self.functions().contains(&function)
+    }
+}
+
+pub fn count<'a>(samples: impl IntoIterator<Item = &'a Sample>) -> u64 {
+    samples.into_iter().map(|sample| sample.times.len() as u64).sum()
+}
+
+pub fn read_file(path: &std::path::Path) -> Request {
+    Request::decode(&std::fs::read(path).unwrap()[..]).unwrap()
+}
+
+pub fn profiles(request: &Request) -> impl Iterator<Item = &Profile> {
+    request
+        .resource_profiles
+        .iter()
+        .flat_map(|r| &r.scope_profiles)
+        .flat_map(|scope| &scope.profiles)
+}
+
+fn text(value: &Option<AnyValue>) -> String {
+    match value.as_ref().and_then(|value| value.value.as_ref()) {
+        Some(any_value::Value::StringValue(text)) => text.clone(),
+        Some(any_value::Value::IntValue(number)) => number.to_string(),
+        other => panic!("an attribute has the value {other:?}"),
+    }
+}
+
+fn unique(pairs: impl ExactSizeIterator<Item = (String, String)>) -> Attributes {
+    let count = pairs.len();
+    let attributes: Attributes = pairs.collect();
+    assert!(
+        attributes.len() == count && !attributes.contains_key(""),
+        "bad keys in {attributes:?}"
+    );
+    attributes
+}
+
+pub fn inline(attributes: &[KeyValue]) -> Attributes {
+    unique(attributes.iter().map(|pair| (pair.key.clone(), text(&pair.value))))
+}
+
+fn indexed(dictionary: &ProfilesDictionary, indices: &[i32]) -> Attributes {
+    let pairs = indices.iter().map(|index| &dictionary.attribute_table[*index as usize]);
+    unique(pairs.map(|pair| {
+        (dictionary.string_table[pair.key_strindex as usize].clone(), text(&pair.value))
+    }))
+}
+
+/// Panics on an index that is out of range.
+pub fn samples(request: &Request) -> Vec<Sample> {
+    let dictionary = request.dictionary.as_ref().unwrap();
+    let string = |index: i32| dictionary.string_table[index as usize].clone();
+    let locations = dictionary.location_table.iter().map(|location| {
+        let mapping = &dictionary.mapping_table[location.mapping_index as usize];
+        let lines = location.lines.iter().map(|line| {
+            let function = &dictionary.function_table[line.function_index as usize];
+            (string(function.name_strindex), string(function.filename_strindex), line.line)
+        });
+        Rc::new(Location {
+            frame_type: indexed(dictionary, &location.attribute_indices)
+                .remove("profile.frame.type")
+                .unwrap_or_default(),
+            address: location.address,
+            file: string(mapping.filename_strindex),
+            build_ids: indexed(dictionary, &mapping.attribute_indices),
+            lines: lines.collect(),
+        })
+    });
+    let locations: Vec<_> = locations.collect();
+    let mut samples = Vec::new();
+    for of_resource in &request.resource_profiles {
+        let resource = Rc::new(inline(&of_resource.resource.as_ref().unwrap().attributes));
+        let profiles = of_resource.scope_profiles.iter().flat_map(|scope| &scope.profiles);
+        samples.extend(profiles.flat_map(|profile| &profile.samples).map(|sample| {
+            let stack = &dictionary.stack_table[sample.stack_index as usize].location_indices;
+            Sample {
+                resource: resource.clone(),
+                attributes: indexed(dictionary, &sample.attribute_indices),
+                locations: stack.iter().map(|index| locations[*index as usize].clone()).collect(),
+                times: sample.timestamps_unix_nano.clone(),
+            }
+        }));
+    }
+    samples
+}
+
+/// The table starts with its zero value, has no entry twice, and none but those that are used.
+#[track_caller]
+fn check_table<T: Message + Default>(name: &str, table: &[T], used: impl IntoIterator<Item = i32>) {
+    assert_eq!(table[0].encoded_len(), 0, "the {name} table starts with another value");
+    let distinct: HashSet<_> = table.iter().map(Message::encode_to_vec).collect();
+    assert_eq!(distinct.len(), table.len(), "the {name} table has duplicates");
+    let used: HashSet<_> = used.into_iter().chain([0]).collect();
+    assert_eq!(
+        used,
+        (0..table.len() as i32).collect(),
+        "the {name} table has orphans or lacks entries"
+    );
+}
+
+pub fn assert_conforms(request: &Request) {
+    check_resources(request);
+    let tables = request.dictionary.as_ref().unwrap();
+    profiles(request).for_each(|profile| check_profile(profile, tables));
+
+    let all_samples = || profiles(request).flat_map(|profile| &profile.samples);
+    let (locations, mappings) = (&tables.location_table, &tables.mapping_table);
+    check_table("stack", &tables.stack_table, all_samples().map(|sample| sample.stack_index));
+    check_table("link", &tables.link_table, all_samples().map(|sample| sample.link_index));
+    check_table(
+        "location",
+        locations,
+        tables.stack_table.iter().flat_map(|s| s.location_indices.clone()),
+    );
+    check_table("mapping", mappings, locations.iter().map(|location| location.mapping_index));
+    let lines = locations.iter().flat_map(|location| &location.lines);
+    check_table("function", &tables.function_table, lines.map(|line| line.function_index));
+    let attributes = (all_samples().map(|sample| &sample.attribute_indices))
+        .chain(locations.iter().map(|location| &location.attribute_indices))
+        .chain(mappings.iter().map(|mapping| &mapping.attribute_indices));
+    check_table("attribute", &tables.attribute_table, attributes.flatten().copied());
+    let strings = (profiles(request)
+        .flat_map(|profile| [profile.sample_type, profile.period_type]))
+    .flatten()
+    .flat_map(|kind| [kind.type_strindex, kind.unit_strindex])
+    .chain(mappings.iter().map(|mapping| mapping.filename_strindex))
+    .chain(tables.function_table.iter().flat_map(|f| [f.name_strindex, f.filename_strindex]))
+    .chain(tables.attribute_table.iter().map(|attribute| attribute.key_strindex));
+    check_table("string", &tables.string_table, strings);
+
+    for location in locations.iter().skip(1) {
+        let frame_type = &indexed(tables, &location.attribute_indices)["profile.frame.type"];
+        assert!(["native", "kernel", "go"].contains(&frame_type.as_str()));
+        assert!(location.address < 1 << 48, "a kernel address is exported");
+        let mapping = &mappings[location.mapping_index as usize];
+        if location.mapping_index == 0 {
+            assert!(!location.lines.is_empty(), "a location has neither file nor name");
+        } else {
+            assert!((mapping.memory_start..mapping.memory_limit).contains(&location.address));
+            let hash =
+                &indexed(tables, &mapping.attribute_indices)["process.executable.build_id.htlhash"];
+            assert!(
+                hash.len() == 32 && hash.bytes().all(|digit| b"0123456789abcdef".contains(&digit))
+            );
+        }
+    }
+    assert!(tables.function_table.iter().skip(1).all(|function| function.name_strindex != 0));
+}
+
+fn check_resources(request: &Request) {
+    let mut seen = HashSet::new();
+    assert!(!request.resource_profiles.is_empty());
+    for of_resource in &request.resource_profiles {
+        let attributes = inline(&of_resource.resource.as_ref().unwrap().attributes);
+        assert!(
+            ["service.name", "host.name", "host.arch", "os.type"]
+                .iter()
+                .all(|key| attributes.contains_key(*key))
+        );
+        assert!(!attributes.contains_key("process.pid"));
+        assert!(seen.insert(attributes), "a resource comes twice");
+        let [of_scope] = &of_resource.scope_profiles[..] else { panic!("not one scope") };
+        let scope = of_scope.scope.as_ref().unwrap();
+        assert_eq!(
+            (scope.name.as_str(), scope.version.as_str()),
+            ("ebpf-profiler-agent", env!("CARGO_PKG_VERSION"))
+        );
+        assert_eq!(inline(&scope.attributes)["profiling.instrumentation.source"], "continuous");
+        for url in [&of_resource.schema_url, &of_scope.schema_url] {
+            assert!(url.starts_with("https://opentelemetry.io/schemas/1."));
+        }
+        assert_eq!(of_scope.profiles.len(), 1);
+    }
+}
+
+fn check_profile(profile: &Profile, tables: &ProfilesDictionary) {
+    let types = [profile.sample_type.unwrap(), profile.period_type.unwrap()];
+    let words = types.map(|t| {
+        [t.type_strindex, t.unit_strindex].map(|i| tables.string_table[i as usize].as_str())
+    });
+    assert_eq!(words, [["samples", "count"], ["cpu", "nanoseconds"]]);
+    assert!(profile.period > 0 && profile.duration_nano > 0 && !profile.samples.is_empty());
+    assert!(profile.profile_id.len() == 16 && profile.profile_id.iter().any(|byte| *byte != 0));
+    let window = profile.time_unix_nano..profile.time_unix_nano + profile.duration_nano;
+    let mut identities = HashSet::new();
+    for sample in &profile.samples {
+        assert!(sample.values.is_empty() && !sample.timestamps_unix_nano.is_empty());
+        assert!(sample.timestamps_unix_nano.iter().all(|time| window.contains(time)));
+        let attributes = indexed(tables, &sample.attribute_indices);
+        assert!(attributes.contains_key("thread.name"));
+        assert!(
+            identities.insert((sample.stack_index, attributes, sample.link_index)),
+            "unmerged samples"
+        );
+    }
+}

@@ -1,0 +1,118 @@
+//! Builds the programs in `workloads/`.
+
+use crate::agent::{Recording, Stack};
+use crate::process::{run, shell};
+use crate::{assert_share, tool};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use tempfile::TempDir;
+
+pub const CC: &str = "gcc -O2 -fomit-frame-pointer";
+
+pub fn sources() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("workloads")
+}
+
+/// A scratch folder. Scripts run in it, and find the workloads' sources in `$SRC` and Go in `$GO`.
+pub struct Workshop(TempDir);
+
+impl Workshop {
+    #[track_caller]
+    pub fn build(script: &str) -> Self {
+        let workshop = Self(tempfile::tempdir().unwrap());
+        run(&mut workshop.command(script));
+        workshop
+    }
+
+    /// Compiles `NAME.c` into `NAME`.
+    #[track_caller]
+    pub fn compile(name: &str) -> Self {
+        Self::build(&format!("{CC} $SRC/{name}.c -o {name}"))
+    }
+
+    pub fn command(&self, script: &str) -> Command {
+        let mut command = shell(script);
+        command.current_dir(self.0.path()).env("SRC", sources()).env("GO", tool("TEST_GO"));
+        command
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+}
+
+/// Asserts the shares and the exact frames of `split.c`.
+#[track_caller]
+pub fn assert_split(recording: &Recording) {
+    let (heavy, light) = (recording.count(|s| s.has("heavy")), recording.count(|s| s.has("light")));
+    assert!(heavy + light >= 300, "{recording}");
+    assert_share(heavy, heavy + light, 0.7);
+
+    // The names inside libc depend on whether its debug file is installed.
+    let in_libc = |frame: &String, functions: &[&str]| {
+        frame.starts_with("libc.so.6+0x")
+            || functions.iter().any(|function| frame.contains(function))
+    };
+    let from_start = |stack: &Stack, calls: &[&str]| {
+        let [start, start_main, call_main, rest @ ..] = &stack.user[..] else { return None };
+        let right = start == "_start"
+            && start_main.starts_with("__libc_start_main")
+            && in_libc(call_main, &["__libc_start_call_main"])
+            && rest.get(..calls.len())? == calls;
+        right.then(|| rest[calls.len()..].to_vec())
+    };
+    recording.assert_all(
+        heavy * 8 / 10,
+        |stack| stack.has("compare"),
+        |stack| {
+            from_start(stack, &["main", "heavy", "sort"]).is_some_and(|rest| {
+                let [qsort, merges @ .., leaf] = &rest[..] else { return false };
+                qsort.contains("qsort")
+                    && leaf == "compare"
+                    && merges.iter().all(|f| in_libc(f, &["msort"]))
+            })
+        },
+    );
+    recording.assert_all(
+        light / 2,
+        |stack| stack.has("light") && stack.has("vfs_read"),
+        |stack| {
+            let rest = from_start(stack, &["main", "light", "fetch"]);
+            rest.is_some_and(|rest| rest.len() == 1 && rest[0].ends_with("read"))
+                && stack.kernel[0].starts_with("entry_SYSCALL_64")
+                && stack.kernel[1] == "do_syscall_64"
+        },
+    );
+}
+
+/// A folder of the test's own in the cgroup v2 tree, with one cgroup below it.
+pub struct Cgroup(PathBuf);
+
+impl Cgroup {
+    pub fn create(name: &str) -> Self {
+        let process = procfs::process::Process::myself().unwrap();
+        let tree =
+            process.mountinfo().unwrap().into_iter().find(|mount| mount.fs_type == "cgroup2");
+        let own =
+            process.cgroups().unwrap().into_iter().find(|cgroup| cgroup.hierarchy == 0).unwrap();
+        let own = tree.expect("cgroup v2 is mounted").mount_point.join(&own.pathname[1..]);
+        let path = own.join(format!("profiler-test-{}", fastrand::u64(..))).join(name);
+        std::fs::create_dir_all(&path).unwrap();
+        Self(path)
+    }
+
+    pub fn parent(&self) -> &Path {
+        self.0.parent().unwrap()
+    }
+
+    /// A line that moves a shell into it.
+    pub fn enter(&self) -> String {
+        format!("echo 0 >{}/cgroup.procs", self.0.display())
+    }
+}
+
+impl Drop for Cgroup {
+    fn drop(&mut self) {
+        std::fs::remove_dir(&self.0).and_then(|()| std::fs::remove_dir(self.parent())).ok();
+    }
+}
