@@ -106,6 +106,20 @@ pub struct Common {
     #[arg(long, env = "PROFILER_DEBUG_DIR", value_name = "FOLDER", value_delimiter = ',')]
     #[arg(value_parser = folder)]
     pub debug_dir: Vec<PathBuf>,
+
+    /// Where files from the servers in DEBUGINFOD_URLS are kept
+    #[arg(long, env = "PROFILER_DEBUGINFOD_CACHE", value_name = "FOLDER")]
+    #[arg(default_value = "/var/cache/profiler-agent/debuginfod")]
+    pub debuginfod_cache: PathBuf,
+
+    /// How large that cache may grow. A file of more than half of it is skipped
+    #[arg(
+        long,
+        env = "PROFILER_DEBUGINFOD_CACHE_SIZE",
+        value_name = "MIB",
+        default_value = "2048"
+    )]
+    pub debuginfod_cache_size: u32,
 }
 
 #[derive(Clone)]

@@ -85,6 +85,8 @@ pub struct Cursor {
     bx: Saved,
     /// Where the other registers are: gone, in the sample, or in a signal context at this address.
     others: u64,
+    /// Whether `pc` is a return address.
+    behind_call: u64,
 }
 
 impl Cursor {
@@ -101,6 +103,7 @@ impl Cursor {
             fp: Saved { word: registers.general(FP), state: Saved::VALUE },
             bx: Saved { word: registers.general(BX), state: Saved::VALUE },
             others: Self::OTHERS_SAMPLED,
+            behind_call: 0,
         }
     }
 
@@ -113,11 +116,7 @@ impl Cursor {
     /// The address that names this frame. No call stands before the signal trampoline.
     #[inline(always)]
     pub fn frame_address(&self, rule: Rule) -> u64 {
-        if rule.is(Kind::Signal) && self.others == Self::OTHERS_GONE {
-            self.pc
-        } else {
-            self.address
-        }
+        if rule.is(Kind::Signal) && self.behind_call != 0 { self.pc } else { self.address }
     }
 
     #[inline(always)]
@@ -181,7 +180,12 @@ impl Cursor {
             self.fp.restore(rule.fp_slot(), cfa);
         }
         self.bx.restore(rule.bx_slot(), cfa);
+        // Assembly keeps its CFA in a scratch register across calls to helpers that leave it alone.
+        // A helper with no frame has nowhere to save it, so it still holds its value.
+        let frameless = rule.base() == SP && cfa == self.sp.wrapping_add(8);
+        let others = if frameless { self.others } else { Self::OTHERS_GONE };
         self.enter(return_address, !rule.is(Kind::Injected), cfa);
+        self.others = others;
         Ok(())
     }
 
@@ -219,6 +223,7 @@ impl Cursor {
     fn enter(&mut self, pc: u64, behind_call: bool, sp: u64) {
         self.pc = pc;
         self.address = pc.wrapping_sub(behind_call.into());
+        self.behind_call = behind_call.into();
         self.sp = sp;
         self.others = Self::OTHERS_GONE;
     }

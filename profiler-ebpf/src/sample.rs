@@ -19,7 +19,7 @@ use profiler_common::{MAX_KERNEL_FRAMES, MAX_USER_FRAMES};
 mod patience {
     /// A new process may be gone soon, and a filling ring loses samples.
     pub const SHORT: u64 = 2_000_000;
-    /// A missing rule only costs further copies.
+    /// A missing rule only costs further copies. A broken walk may mean that code was replaced.
     pub const LONG: u64 = 250_000_000;
     pub const ENDLESS: u64 = u64::MAX;
 }
@@ -135,10 +135,12 @@ fn add_stacks<const UNWIND: bool>(
             scratch.sample.ending = ending::UNKNOWN_CODE;
         }
         scratch.sample.serial = serial;
+        if scratch.sample.ending != ending::ROOT {
+            patience = patience::LONG;
+        }
         if !is_miss(&scratch.sample) {
             return Some(patience);
         }
-        patience = patience::LONG;
     }
     copy::send_stack(task, scratch);
     Some(if scratch.miss.capped != 0 { patience::SHORT } else { patience })

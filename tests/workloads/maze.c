@@ -1,10 +1,7 @@
 // Recurses to the depth given along random paths, so that all its stacks differ, for the
 // milliseconds of CPU time given.
+#include "spin.h"
 #include <stdlib.h>
-#include <time.h>
-
-#define FRAME __attribute__((noipa))
-#define STAY() __asm__ volatile("")
 
 static void left(int depth), right(int depth);
 

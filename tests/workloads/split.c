@@ -1,22 +1,12 @@
 // Spends 70% of its CPU time under heavy() and 30% under light(), for the milliseconds given.
 // heavy() sorts through libc, and light() reads through the kernel. Prints the CPU time it took.
+#include "spin.h"
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 #include <unistd.h>
 
-#define FRAME __attribute__((noipa))
-// Keeps the call before it from becoming a jump.
-#define STAY() __asm__ volatile("")
-
 static char buffer[1 << 20];
-
-FRAME static double cpu_milliseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &now);
-    return now.tv_sec * 1e3 + now.tv_nsec / 1e6;
-}
 
 FRAME static int compare(const void *a, const void *b) {
     for (int i = 0; i < 20000; i++) STAY();

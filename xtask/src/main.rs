@@ -32,6 +32,12 @@ enum Task {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<String>,
     },
+    /// Report how complete and how well named the stacks of real workloads are
+    #[command(disable_help_flag = true)]
+    Coverage {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
     /// Rebuild the eBPF object that the agent embeds
     Ebpf {
         /// Change nothing, and fail if the committed object is stale
@@ -65,6 +71,7 @@ fn perform(task: Task) -> Result<()> {
         }
         Task::Test { filters } => test(&sh, &filters),
         Task::Bench { arguments } => run_test_program(&sh, "bench", &arguments),
+        Task::Coverage { arguments } => run_test_program(&sh, "coverage", &arguments),
         Task::Ebpf { check } => ebpf::build(&sh, check),
         Task::Lint => {
             cmd!(sh, "cargo fmt --all --check").run()?;
@@ -103,8 +110,9 @@ fn test(sh: &Shell, filters: &[String]) -> Result<()> {
 fn run_test_program(sh: &Shell, name: &str, arguments: &[String]) -> Result<()> {
     tools::install_test_packages(sh)?;
     sh.set_var("TEST_AGENT", build_agent(sh, "release")?);
+    let package = ["--locked", "--profile", "checked", "--package", "profiler-tests"];
+    cmd!(sh, "cargo build {package...} --bins").run()?;
     tools::isolate_cargo_targets(sh);
-    let run =
-        cmd!(sh, "cargo run --locked --profile checked --package profiler-tests --bin {name}");
+    let run = cmd!(sh, "cargo run --quiet {package...} --bin {name}");
     Err(Command::from(run.arg("--").args(arguments)).exec().into())
 }

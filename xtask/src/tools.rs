@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use xshell::{Shell, cmd};
 
-const TEST_PACKAGES: &str = "bindfs binutils bpftool busybox-static cpio dwz elfutils g++ gcc \
+const TEST_PACKAGES: &str = "bindfs binutils bpftool busybox-static cpio debuginfod dwz elfutils g++ gcc \
     gcc-multilib gzip libc6-dbg libc6-dev lld llvm make musl-tools nginx-light openssl python3 \
     qemu-system-x86 redis-server redis-tools util-linux wrk xz-utils";
 

@@ -1,6 +1,6 @@
 //! The files that have been described, so that each is read once however many processes map it.
 
-use super::{Backing, Binary, Description, Facts, FileVersion, OpenFile};
+use super::{Backing, Binary, Description, Facts, FileVersion, OpenFile, Stamp};
 use crate::clock::SECOND;
 use crate::profile::Code;
 use foldhash::HashMap;
@@ -27,8 +27,9 @@ enum State {
 #[derive(Default)]
 pub struct Catalog {
     files: HashMap<FileVersion, Entry>,
-    /// Containers of one image hold the same content in different files.
-    contents: HashMap<Facts, Weak<Binary>>,
+    /// Containers of one image hold the same content in different files. The stamp tells apart files
+    /// that differ only in their symbols, which a build ID does not cover.
+    contents: HashMap<(Facts, Stamp), Weak<Binary>>,
 }
 
 impl Catalog {
@@ -81,13 +82,15 @@ impl Catalog {
     }
 
     fn binary(&mut self, file: &OpenFile, facts: Facts) -> Arc<Binary> {
-        if let Some(known) = self.contents.get(&facts).and_then(Weak::upgrade) {
+        if let Some(known) =
+            self.contents.get(&(facts.clone(), file.stamp())).and_then(Weak::upgrade)
+        {
             return known;
         }
         let path = String::from_utf8_lossy(&file.path).into();
         let binary = Arc::new(Binary { id: Code::fresh_id(), path, facts });
         if binary.facts.identifies_content() {
-            self.contents.insert(binary.facts.clone(), Arc::downgrade(&binary));
+            self.contents.insert((binary.facts.clone(), file.stamp()), Arc::downgrade(&binary));
         }
         binary
     }

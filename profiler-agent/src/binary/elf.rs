@@ -1,10 +1,8 @@
 //! Parses ELF files. Only the readers use this.
 
 use super::{DebugLink, Description, Facts, Segment};
-use object::read::elf::{ElfFile, FileHeader, ProgramHeader};
-use object::{
-    CompressionFormat, Endianness, Object, ObjectKind, ObjectSection, SectionKind, elf as abi,
-};
+use object::read::elf::{FileHeader, ProgramHeader};
+use object::{CompressionFormat, Endianness, Object, ObjectSection, SectionKind, elf as abi};
 use sha2::{Digest, Sha256};
 use std::borrow::Cow;
 use std::io::Read;
@@ -14,10 +12,27 @@ const MAX_SEGMENTS: usize = 64;
 const MAX_ID: usize = 255;
 const MAX_DECOMPRESSED: u64 = 256 << 20;
 
+/// A header with no tables.
+const EMPTY: [u8; 64] = {
+    let mut header = [0; 64];
+    header.split_at_mut(7).0.copy_from_slice(b"\x7fELF\x02\x01\x01");
+    header
+};
+
 pub struct Elf<'a> {
     pub data: &'a [u8],
+    /// Empty if the section table is damaged, which does not keep a file from running.
     pub file: object::File<'a>,
+    program: Program<'a>,
+}
+
+/// What the loader sees.
+struct Program<'a> {
+    is_x86_64: bool,
+    is_fixed: bool,
+    entry: u64,
     headers: Vec<Header>,
+    gnu_build_id: Option<&'a [u8]>,
     go_build_id: Option<&'a [u8]>,
 }
 
@@ -61,15 +76,14 @@ pub fn describe(data: &[u8]) -> Description {
 
 impl<'a> Elf<'a> {
     pub fn parse(data: &'a [u8]) -> Option<Self> {
-        let file = object::File::parse(data).ok()?;
-        let (headers, go_build_id) = match &file {
-            object::File::Elf64(file) => program_headers(file),
-            object::File::Elf32(file) => program_headers(file),
-            _ => return None,
-        };
-        let go_note = || file.section_by_name(".note.go.buildid")?.data().ok()?.get(16..);
-        let go_build_id = go_build_id.or_else(go_note);
-        Some(Self { data, file, headers, go_build_id })
+        let program = Program::parse::<abi::FileHeader64<_>>(data)
+            .or_else(|| Program::parse::<abi::FileHeader32<_>>(data))?;
+        let file = object::File::parse(data).or_else(|_| object::File::parse(&EMPTY[..])).ok()?;
+        Some(Self { data, file, program })
+    }
+
+    pub fn is_x86_64(&self) -> bool {
+        self.program.is_x86_64
     }
 
     fn facts(&self) -> Facts {
@@ -81,7 +95,9 @@ impl<'a> Elf<'a> {
             .finalize();
         let usable = |id: &&[u8]| (1..=MAX_ID).contains(&id.len());
         let link = self.file.gnu_debuglink().ok().flatten().filter(|(name, _)| usable(name));
-        let go_build_id = self.go_build_id.filter(usable).map(String::from_utf8_lossy);
+        let go_note = || self.section(".note.go.buildid")?.bytes.get(16..);
+        let go_build_id =
+            self.program.go_build_id.or_else(go_note).filter(usable).map(String::from_utf8_lossy);
         Facts {
             htlhash: std::array::from_fn(|index| hash[index]),
             gnu_build_id: self.build_id().filter(usable).map(Into::into),
@@ -93,7 +109,7 @@ impl<'a> Elf<'a> {
     }
 
     pub fn build_id(&self) -> Option<&'a [u8]> {
-        self.file.build_id().ok().flatten()
+        self.file.build_id().ok().flatten().or(self.program.gnu_build_id)
     }
 
     pub fn has_dwarf(&self) -> bool {
@@ -101,7 +117,7 @@ impl<'a> Elf<'a> {
     }
 
     pub fn code_segments(&self) -> impl Iterator<Item = Segment> {
-        let loaded = self.headers.iter().filter(|header| header.kind == abi::PT_LOAD);
+        let loaded = self.program.headers.iter().filter(|header| header.kind == abi::PT_LOAD);
         loaded.filter(|header| header.executable).map(|header| header.segment)
     }
 
@@ -111,11 +127,11 @@ impl<'a> Elf<'a> {
     }
 
     pub fn segment(&self, kind: u32) -> Option<Placed<'a>> {
-        self.placed(self.headers.iter().find(|header| header.kind == kind)?.segment)
+        self.placed(self.program.headers.iter().find(|header| header.kind == kind)?.segment)
     }
 
     pub fn loaded(&self) -> impl Iterator<Item = Placed<'a>> {
-        let loaded = self.headers.iter().filter(|header| header.kind == abi::PT_LOAD);
+        let loaded = self.program.headers.iter().filter(|header| header.kind == abi::PT_LOAD);
         loaded.filter_map(|header| self.placed(header.segment))
     }
 
@@ -162,30 +178,38 @@ impl<'a> Elf<'a> {
         let dynamic = self.segment(abi::PT_DYNAMIC).map_or(&[][..], |dynamic| dynamic.bytes);
         let needed = abi::DT_NEEDED.to_le_bytes();
         let needs_libraries = dynamic.chunks(16).any(|entry| entry.starts_with(&needed));
-        let is_program = self.file.kind() == ObjectKind::Executable
-            || self.segment(abi::PT_INTERP).is_some()
-            || !needs_libraries;
-        Some(self.file.entry()).filter(|entry| is_program && *entry != 0)
+        let is_program =
+            self.program.is_fixed || self.segment(abi::PT_INTERP).is_some() || !needs_libraries;
+        Some(self.program.entry).filter(|entry| is_program && *entry != 0)
     }
 }
 
-/// With Go's build ID, which is in a note.
-fn program_headers<'a, H: FileHeader<Endian = Endianness>>(
-    file: &ElfFile<'a, H>,
-) -> (Vec<Header>, Option<&'a [u8]>) {
-    let (endian, headers) = (file.endian(), file.elf_program_headers());
-    let notes = headers.iter().filter_map(|header| header.notes(endian, file.data()).ok()?);
-    let go_note = notes
-        .flat_map(|notes| notes.map_while(Result::ok))
-        .find(|note| note.name() == abi::ELF_NOTE_GO && note.n_type(endian) == abi::NT_GO_BUILD_ID);
-    let headers = headers.iter().map(|header| Header {
-        kind: header.p_type(endian),
-        executable: header.p_flags(endian) & abi::PF_X != 0,
-        segment: Segment {
-            offset: header.p_offset(endian).into(),
-            size: header.p_filesz(endian).into(),
-            address: header.p_vaddr(endian).into(),
-        },
-    });
-    (headers.collect(), go_note.map(|note| note.desc()))
+impl<'a> Program<'a> {
+    fn parse<H: FileHeader<Endian = Endianness>>(data: &'a [u8]) -> Option<Self> {
+        let file = H::parse(data).ok()?;
+        let endian = file.endian().ok()?;
+        let headers = file.program_headers(endian, data).ok()?;
+        let note = |owner, kind| {
+            let notes = headers.iter().filter_map(|header| header.notes(endian, data).ok()?);
+            let mut notes = notes.flat_map(|notes| notes.map_while(Result::ok));
+            Some(notes.find(|note| note.name() == owner && note.n_type(endian) == kind)?.desc())
+        };
+        let header = |header: &H::ProgramHeader| Header {
+            kind: header.p_type(endian),
+            executable: header.p_flags(endian) & abi::PF_X != 0,
+            segment: Segment {
+                offset: header.p_offset(endian).into(),
+                size: header.p_filesz(endian).into(),
+                address: header.p_vaddr(endian).into(),
+            },
+        };
+        Some(Self {
+            is_x86_64: file.is_class_64() && file.e_machine(endian) == abi::EM_X86_64,
+            is_fixed: file.e_type(endian) == abi::ET_EXEC,
+            entry: file.e_entry(endian).into(),
+            headers: headers.iter().map(header).collect(),
+            gnu_build_id: note(abi::ELF_NOTE_GNU, abi::NT_GNU_BUILD_ID),
+            go_build_id: note(abi::ELF_NOTE_GO, abi::NT_GO_BUILD_ID),
+        })
+    }
 }

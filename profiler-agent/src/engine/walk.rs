@@ -2,7 +2,7 @@
 
 use super::{Knowledge, Question};
 use crate::clock::MILLISECOND;
-use crate::process::{Image, ImageRef, Inspection, Mapping};
+use crate::process::{AddressSpace, Image, ImageRef, Inspection, Mapping};
 use crate::profile::{Code, Outcome, Thread, Window};
 use crate::symbolize::Jit;
 use crate::unwind::StackCopy;
@@ -24,6 +24,8 @@ pub struct Walk {
     user_frames: usize,
     /// The frames that the kernel found, once the walk has outlived its record.
     kept: Vec<u64>,
+    /// The mappings at the time of the sample, which may change while the walk waits.
+    space: Option<AddressSpace>,
     copy: Option<Box<StackCopy>>,
     outcome: Option<Outcome>,
 }
@@ -53,7 +55,16 @@ impl Place {
 impl Walk {
     pub fn new(sample: Sample, image: ImageRef, stack: Vec<u32>, copy: Option<StackCopy>) -> Self {
         let copy = copy.map(Box::new);
-        Self { sample, image, stack, user_frames: 0, kept: Vec::new(), copy, outcome: None }
+        Self {
+            sample,
+            image,
+            stack,
+            user_frames: 0,
+            kept: Vec::new(),
+            space: None,
+            copy,
+            outcome: None,
+        }
     }
 
     pub fn sample(&self) -> &Sample {
@@ -75,6 +86,7 @@ impl Walk {
     /// Gets ready to wait, within a number of bytes.
     pub fn keep(&mut self, walked: &[u64], room: usize) {
         self.kept = walked.to_vec();
+        self.space = self.image.borrow().known_space();
         if let Some(copy) = self.copy.as_mut().filter(|copy| copy.size() > room) {
             copy.discard();
         }
@@ -140,9 +152,10 @@ impl Walk {
         knowledge: &mut Knowledge,
         window: &mut Window,
     ) -> Result<Outcome, Stop> {
+        let space = self.space.clone().unwrap_or_else(|| image.space.clone());
         let mut last = None;
         while let Some(&address) = walked.get(self.user_frames) {
-            let place = knowledge.place(&mut last, image, address, &self.sample, false)?;
+            let place = knowledge.place(&mut last, image, &space, address, &self.sample, false)?;
             self.stack.push(place.frame(address, window));
             self.user_frames += 1;
             if (1..place.mapping.first_serial).contains(&self.sample.serial) {
@@ -163,7 +176,8 @@ impl Walk {
         let mut last = None;
         while self.user_frames < MAX_USER_FRAMES {
             let mut cursor = copy.miss.cursor;
-            let place = knowledge.place(&mut last, image, cursor.address(), &self.sample, true)?;
+            let place =
+                knowledge.place(&mut last, image, &space, cursor.address(), &self.sample, true)?;
             let rule = knowledge.rule(place, cursor.address())?;
             let named = cursor.frame_address(rule).min(place.mapping.addresses.end - 1);
             self.stack.push(place.frame(named, window));
@@ -190,6 +204,7 @@ impl Knowledge {
         &mut self,
         last: &'a mut Option<Place>,
         image: &mut Image,
+        space: &AddressSpace,
         address: u64,
         sample: &Sample,
         missed: bool,
@@ -198,12 +213,17 @@ impl Knowledge {
         {
             return Ok(last.insert(place));
         }
-        let mapping = image.space.find(address).ok_or(Stop::End(Outcome::UnknownCode))?.clone();
+        let mapping = space.find(address).ok_or(Stop::End(Outcome::UnknownCode))?.clone();
         if mapping.since > sample.time {
             return Err(Stop::End(Outcome::Replaced));
         }
         let code = self.code(image, &mapping, sample.tid).ok_or(Stop::Wait)?;
-        if missed && !self.publish(image, &mapping, &code) {
+        let is_present = || {
+            image.space.find(address).is_some_and(|now| {
+                (now.since, &now.addresses) == (mapping.since, &mapping.addresses)
+            })
+        };
+        if missed && is_present() && !self.publish(image, &mapping, &code) {
             // Start afresh, so that the mappings which are hot now get the room.
             self.tables.withdraw(image.token);
             self.publish(image, &mapping, &code);

@@ -61,6 +61,11 @@ impl Image {
         self.token != 0 && !self.superseded
     }
 
+    /// The mappings as they are now, if none are missing.
+    pub fn known_space(&self) -> Option<AddressSpace> {
+        matches!(self.past, Past::Known).then(|| self.space.clone())
+    }
+
     /// An inspection that asks for nothing yet.
     pub fn inspection(&self, tid: u32) -> Inspection {
         let ancestors = self.ancestors.into_iter().filter(|pid| *pid != 0);

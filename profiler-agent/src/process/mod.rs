@@ -6,7 +6,7 @@ mod image;
 mod inspect;
 mod snapshot;
 
-pub use address_space::Mapping;
+pub use address_space::{AddressSpace, Mapping};
 pub use image::{Image, ImageRef};
 pub use inspect::{Findings, Inspection, Inspector};
 pub use snapshot::read_regions;

@@ -93,7 +93,7 @@ impl DebugFolders {
     }
 }
 
-fn by_build_id(id: &[u8]) -> Option<PathBuf> {
+pub fn by_build_id(id: &[u8]) -> Option<PathBuf> {
     let (first, rest) = id.split_first()?;
     Some(format!(".build-id/{first:02x}/{}.debug", hex::encode(rest)).into())
 }

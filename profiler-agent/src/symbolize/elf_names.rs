@@ -169,7 +169,9 @@ impl<'a> Lookup<'a> {
             None if from_dwarf => &name,
             None => return,
         };
-        for call in inlined.iter().rev().filter(|call| !call.name.is_empty()) {
+        // blazesym has no name for a call whose description dwz moved to the supplement.
+        let named = inlined.iter().take_while(|call| !call.name.is_empty()).count();
+        for call in inlined[..named].iter().rev() {
             add(&call.name, call.code_info.as_ref());
         }
         add(name, code_info.as_deref());

@@ -2,6 +2,7 @@
 
 mod collector;
 mod debug_files;
+mod debuginfod;
 mod elf_names;
 mod name_client;
 mod names;
@@ -9,7 +10,9 @@ mod perf_map;
 mod profile;
 
 pub use collector::NameCollector;
+pub use debuginfod::{Cache, Debuginfod};
 pub use elf_names::ElfNames;
+pub use name_client::DebugSources;
 pub use names::{Function, Line};
 pub use perf_map::{Jit, PerfMap, PerfMapPlace};
 pub use profile::{FrameType, Location, Module, Profile};
@@ -24,7 +27,7 @@ use indexmap::IndexSet;
 use name_client::NameClient;
 use names::Names;
 use sha2::{Digest, Sha256};
-use std::path::PathBuf;
+use std::time::Duration;
 
 /// When the names have grown past this, they are forgotten and found again as they are needed.
 const MAX_NAME_BYTES: usize = 16 << 20;
@@ -66,13 +69,26 @@ impl KernelImage {
 }
 
 impl Symbolizer {
-    pub fn new(expendable: Expendable, debug_folders: Vec<PathBuf>, period: u64) -> Self {
+    pub fn new(expendable: Expendable, sources: DebugSources, period: u64) -> Self {
         Self {
-            client: NameClient::new(expendable, debug_folders),
+            client: NameClient::new(expendable, sources),
             names: Names::default(),
             kernel: KernelImage::read(),
             period,
             epoch_offset: clock::epoch_offset(),
+        }
+    }
+
+    /// Starts the downloads that a window calls for, and waits so long for them.
+    pub fn wait_for_downloads(&mut self, window: &Window, patience: Duration) {
+        self.look_up_new_frames(window);
+        self.take_downloads(patience);
+    }
+
+    fn take_downloads(&mut self, patience: Duration) {
+        let arrived = self.client.arrivals(patience);
+        if !arrived.is_empty() {
+            self.names.known.retain(|(binary, _), _| !arrived.contains(binary));
         }
     }
 
@@ -82,6 +98,7 @@ impl Symbolizer {
         if epoch_offset.abs_diff(self.epoch_offset) > MILLISECOND {
             self.epoch_offset = epoch_offset;
         }
+        self.take_downloads(Duration::ZERO);
         let generated = self.look_up_new_frames(window);
 
         let mut modules = IndexSet::<_, RandomState>::default();

@@ -1,6 +1,7 @@
 //! Gets names from the name reader. A file that fails loses its lines first, and then its names.
 
 use super::debug_files::{Candidate, DebugFolders};
+use super::debuginfod::Debuginfod;
 use super::perf_map::Jit;
 use crate::binary::{Binary, OpenFile};
 use crate::expendable::Expendable;
@@ -27,20 +28,42 @@ enum Holder {
     Jit(Weak<Jit>),
 }
 
+/// Where debug files come from, besides the usual places.
+pub struct DebugSources {
+    pub folders: Vec<PathBuf>,
+    pub debuginfod: Option<Debuginfod>,
+}
+
 pub struct NameClient {
     child: Option<Child>,
     expendable: Expendable,
     folders: DebugFolders,
+    debuginfod: Option<Debuginfod>,
     open: HashMap<u32, Holder>,
     penalties: HashMap<u32, (Detail, Instant)>,
     has_worked: bool,
 }
 
 impl NameClient {
-    pub fn new(expendable: Expendable, debug_folders: Vec<PathBuf>) -> Self {
-        let (open, penalties) = Default::default();
-        let folders = DebugFolders::new(debug_folders);
-        Self { child: None, expendable, folders, open, penalties, has_worked: false }
+    pub fn new(expendable: Expendable, sources: DebugSources) -> Self {
+        let DebugSources { mut folders, debuginfod } = sources;
+        folders.extend(debuginfod.as_ref().map(|debuginfod| debuginfod.folder().into()));
+        let (folders, (open, penalties)) = (DebugFolders::new(folders), Default::default());
+        Self { child: None, expendable, folders, debuginfod, open, penalties, has_worked: false }
+    }
+
+    /// The binaries whose debug files have been downloaded, and that can be named better now.
+    pub fn arrivals(&mut self, patience: Duration) -> Vec<u32> {
+        let arrived = self.debuginfod.as_mut().map_or(Vec::new(), |d| d.arrivals(patience));
+        self.close(arrived.clone());
+        arrived
+    }
+
+    fn close(&mut self, mut ids: Vec<u32>) {
+        ids.retain(|id| self.open.remove(id).is_some());
+        if !ids.is_empty() {
+            self.call(&NameRequest::Rest(ids), None).ok();
+        }
     }
 
     /// `None` if the file cannot be read now.
@@ -63,8 +86,7 @@ impl NameClient {
                     Ok(NameReply::Named(named)) => return Some(named),
                     Ok(_) => {
                         // The file has changed. Another with the same content may turn up.
-                        self.open.remove(&binary.id);
-                        self.call(&NameRequest::Rest(vec![binary.id]), None).ok();
+                        self.close(vec![binary.id]);
                         return None;
                     }
                     Err(error) => error,
@@ -99,8 +121,7 @@ impl NameClient {
             return Ok(());
         }
         if self.open.len() >= MAX_OPEN {
-            let closed = self.open.extract_if(|_, _| fastrand::bool()).map(|(id, _)| id).collect();
-            self.call(&NameRequest::Rest(closed), None)?;
+            self.close(self.open.keys().copied().filter(|_| fastrand::bool()).collect());
         }
         let shared = file.clone();
         let descriptor = self.expendable.run(OPEN_TIMEOUT, move || shared.open().ok());
@@ -111,6 +132,10 @@ impl NameClient {
             let candidates = self.folders.for_debug_file(file, &binary.facts);
             if let Some(taken) = self.offer(&NameRequest::OfferDebugFile(binary.id), candidates)? {
                 (reply, dwarf_path) = taken;
+            } else if let Some((debuginfod, id)) =
+                self.debuginfod.as_mut().zip(binary.facts.gnu_build_id.as_ref())
+            {
+                debuginfod.ask(binary.id, id);
             }
         }
         if let NameReply::Accepted(Some((path, id))) = reply {

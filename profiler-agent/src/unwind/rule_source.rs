@@ -4,7 +4,7 @@ use super::cfi::{DebugCfi, EhCfi};
 use super::{Row, Rows, disassembly};
 use crate::binary::elf::{Elf, Placed};
 use crate::runtime::go::GoTable;
-use object::{Architecture, Object, ObjectSymbol, SymbolKind};
+use object::{Object, ObjectSymbol, SymbolKind};
 use profiler_common::rule::Rule;
 use profiler_common::tables::STRETCH_SIZE;
 use std::borrow::Cow;
@@ -31,7 +31,7 @@ pub struct RuleSource<'a> {
 
 impl<'a> RuleSource<'a> {
     pub fn new(data: &'a [u8], storage: &'a Storage) -> Option<Self> {
-        let elf = Elf::parse(data).filter(|elf| elf.file.architecture() == Architecture::X86_64)?;
+        let elf = Elf::parse(data).filter(Elf::is_x86_64)?;
         let (code, go, eh_frame) = (elf.code(), GoTable::find(&elf), EhCfi::find(&elf));
         let (debug_frame, function_starts) = Default::default();
         Some(Self { elf, code, go, eh_frame, debug_frame, function_starts, storage })

@@ -1,5 +1,7 @@
 //! Builds the programs in `workloads/`.
 
+pub mod real;
+
 use crate::agent::{Recording, Stack};
 use crate::process::{run, shell};
 use crate::{assert_share, tool};
@@ -11,6 +13,11 @@ pub const CC: &str = "gcc -O2 -fomit-frame-pointer";
 
 pub fn sources() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("workloads")
+}
+
+/// A command that builds `NAME.so` from `plugin.c`.
+pub fn plugin(name: &str, frame_size: u32) -> String {
+    format!("{CC} -shared -fPIC -DNAME={name} -DSIZE={frame_size} $SRC/plugin.c -o {name}.so")
 }
 
 /// A scratch folder. Scripts run in it, and find the workloads' sources in `$SRC` and Go in `$GO`.

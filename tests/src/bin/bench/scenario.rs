@@ -1,0 +1,37 @@
+//! The workloads that profilers are measured on. Each runs until it is ended.
+
+use profiler_tests::workload::real;
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub enum Scenario {
+    /// Python, and a Go HTTP server under load
+    Steady,
+    /// A parallel build, mostly of short compiles
+    Build,
+    /// rustc, a binary of hundreds of megabytes with deep stacks
+    Huge,
+    /// 1,000 processes that wake every few seconds
+    Many,
+    /// Nothing
+    Idle,
+}
+
+impl Scenario {
+    pub fn script(self) -> String {
+        let for_ever = |script| format!("while :; do {script}; done");
+        match self {
+            Self::Steady => format!(
+                "{} & {}",
+                real::PYTHON,
+                real::http_server("GOMAXPROCS=1 ./go-server", 3600)
+            ),
+            Self::Build => for_ever(real::CPP_BUILD),
+            Self::Huge => for_ever(real::CARGO_BUILD),
+            Self::Many => {
+                "gcc -O2 $SRC/dozing.c -o dozing; for i in $(seq 1000); do ./dozing & done; wait"
+                    .into()
+            }
+            Self::Idle => "exec sleep infinity".into(),
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! Processes, libraries and containers that come and go.
+
+use profiler_tests::agent::{FAST, Recorder, Stack, record};
+use profiler_tests::process::{Running, run};
+use profiler_tests::workload::{CC, Workshop, plugin, real};
+
+#[test]
+fn a_parallel_build_of_short_processes() {
+    let recording = record(&[], &Workshop::build("true").command(real::CPP_BUILD));
+    recording.assert_complete(0.995);
+    assert!(
+        ["cc1", "cc1plus", "as", "ld"]
+            .iter()
+            .all(|name| recording.count(|s| s.process == *name) > 0)
+    );
+}
+
+#[test]
+fn children_of_a_server_that_is_older_than_the_agent() {
+    let workshop = Workshop::compile("awkward");
+    let server = Running::start(&mut workshop.command("exec ./awkward forking"));
+    server.wait_for("serving");
+    let recording = Recorder::start(&["--frequency", "199", "--duration", "1.5s"]).finish();
+    recording.assert_calls("main;forking;serve;leaf");
+    recording.assert_all(100, |stack| stack.process == "awkward", |stack| !stack.is_cut());
+}
+
+/// Two programs whose different code lies at the same addresses.
+fn twins() -> Workshop {
+    Workshop::build(&format!(
+        "{CC} -no-pie $SRC/awkward.c -o first; {CC} -no-pie -O1 -Dleaf=other_leaf $SRC/awkward.c -o second"
+    ))
+}
+
+fn in_own_program(stack: &Stack) -> bool {
+    !stack.is_cut() && stack.has("leaf") == (stack.process == "first")
+}
+
+#[test]
+fn exec_in_a_running_process() {
+    let recording = record(FAST, &twins().command("exec ./first before_exec"));
+    recording.assert_calls("main;before_exec;leaf");
+    recording.assert_calls("main;frames;aligned;big_frame;other_leaf");
+    recording.assert_all(150, |stack| stack.has("leaf") || stack.has("other_leaf"), in_own_program);
+}
+
+#[test]
+fn one_pid_for_one_process_after_another() {
+    let script = "for name in first second first second; do
+        echo 20000 >/proc/sys/kernel/ns_last_pid; ./$name frames & wait; echo $!; done";
+    let recording = record(FAST, &twins().command(script));
+    assert!(recording.stdout.matches("20001\n").count() >= 2, "{}", recording.stdout);
+    recording.assert_all(300, |stack| stack.has("big_frame"), in_own_program);
+    recording.assert_complete(1.0);
+}
+
+#[test]
+fn a_thousand_libraries_loaded_late() {
+    let copies = "for i in $(seq 1000); do cp work.so $i.so; done";
+    let workshop =
+        Workshop::build(&format!("{CC} $SRC/host.c -o host; {}; {copies}", plugin("work", 64)));
+    let recording = record(FAST, &workshop.command("exec ./host keep 2 ./[0-9]*.so"));
+    recording.assert_complete(0.995);
+    recording.assert_all(800, |stack| stack.has("work"), |stack| stack.has_calls("main;run;work"));
+}
+
+#[test]
+fn another_library_at_the_same_address_is_cut_at_worst() {
+    let workshop = Workshop::build(&format!(
+        "{CC} $SRC/host.c -o host; {}; {}",
+        plugin("small", 64),
+        plugin("large", 4096)
+    ));
+    let turns = "./small.so ./large.so ".repeat(4);
+    let recording = record(FAST, &workshop.command(&format!("exec ./host close 300 {turns}")));
+    let pages = recording.stdout.lines().map(|address| &address[..address.len() - 3]);
+    assert_eq!(pages.collect::<std::collections::HashSet<_>>().len(), 1);
+    for name in ["small", "large"] {
+        let calls = format!("main;run;{name}");
+        recording.assert_all(
+            550,
+            |stack| stack.has(name),
+            |stack| stack.has_calls(&calls) || stack.user == ["[cut]", name],
+        );
+        assert!(recording.count(|stack| stack.has_calls(&calls)) > 50, "{recording}");
+    }
+}
+
+#[test]
+fn workers_outlive_their_main_thread() {
+    let workshop = Workshop::compile("awkward");
+    let workload = Running::start(&mut workshop.command("exec ./awkward main_leaves"));
+    let process = procfs::process::Process::new(workload.pid() as i32).unwrap();
+    profiler_tests::wait_for("the main thread to leave", || {
+        (process.stat().unwrap().state == 'Z').then_some(())
+    });
+    run(&mut workshop.command("rm awkward"));
+    let recorder = Recorder::start(FAST);
+    workload.let_run(0.3);
+    recorder.stop().assert_calls("start_thread;survivor;leaf");
+}
+
+#[test]
+fn containers_that_live_for_one_command_with_different_files_at_one_path() {
+    let workshop = Workshop::build(&format!(
+        "for name in one two; do mkdir -p $name/bin; {CC} -static -Dheavy=heavy_$name $SRC/split.c -o $name/bin/app
+        mkdir $name/dev; mknod $name/dev/zero c 1 5; done; mkdir scratch root"
+    ));
+    let container = "mount -t tmpfs scratch scratch; mkdir scratch/upper scratch/work
+        mount -t overlay root -o lowerdir=$0,upperdir=scratch/upper,workdir=scratch/work root
+        cd root; /sbin/pivot_root . .; exec /bin/app 1";
+    let script = format!(
+        "for i in $(seq 20); do for name in one two; do unshare -pfm sh -ec '{container}' $name; done; done"
+    );
+    let recording = record(&[], &workshop.command(&script));
+    let (one, two) =
+        (recording.count(|s| s.has("heavy_one")), recording.count(|s| s.has("heavy_two")));
+    profiler_tests::assert_share(one, one + two, 0.5);
+    recording.assert_all(
+        60,
+        |stack| stack.process == "app",
+        |stack| !stack.is_cut() && stack.user.iter().all(|f| !f.contains("app+0x")),
+    );
+}

@@ -1,0 +1,21 @@
+// What the C workloads share.
+#pragma once
+#include <time.h>
+
+#define FRAME __attribute__((noipa))
+// Keeps the call before it from becoming a jump.
+#define STAY() ({ __asm__ volatile(""); })
+
+// Repeats a statement until the thread has used this many more milliseconds of CPU time.
+#define FOR_MILLISECONDS(count)                                                                    \
+    for (double until = cpu_milliseconds() + (count); cpu_milliseconds() < until;)
+
+#define SPIN(count)                                                                                \
+    FOR_MILLISECONDS(count)                                                                        \
+    for (int turn = 0; turn < 200000; turn++) STAY()
+
+FRAME __attribute__((unused)) static double cpu_milliseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+    return now.tv_sec * 1e3 + now.tv_nsec / 1e6;
+}
