@@ -7,6 +7,8 @@ use prost::Message;
 use std::collections::{BTreeMap, HashSet};
 use std::rc::Rc;
 
+/// Function, file and line.
+pub type Line = (String, String, i64);
 pub type Attributes = BTreeMap<String, String>;
 
 #[derive(Debug)]
@@ -15,8 +17,8 @@ pub struct Location {
     pub address: u64,
     pub file: String,
     pub build_ids: Attributes,
-    /// Function, file and line, from the innermost inlined call outwards.
-    pub lines: Vec<(String, String, i64)>,
+    /// From the innermost inlined call outwards.
+    pub lines: Vec<Line>,
 }
 
 #[derive(Debug)]

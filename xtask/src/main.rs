@@ -44,7 +44,7 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
-    /// Run rustfmt and clippy on all code, with warnings denied
+    /// Run each language's formatter and linter on all code, with warnings denied
     Lint,
 }
 
@@ -73,11 +73,7 @@ fn perform(task: Task) -> Result<()> {
         Task::Bench { arguments } => run_test_program(&sh, "bench", &arguments),
         Task::Coverage { arguments } => run_test_program(&sh, "coverage", &arguments),
         Task::Ebpf { check } => ebpf::build(&sh, check),
-        Task::Lint => {
-            cmd!(sh, "cargo fmt --all --check").run()?;
-            cmd!(sh, "cargo clippy --locked --workspace --all-targets -- -D warnings").run()?;
-            ebpf::lint(&sh)
-        }
+        Task::Lint => lint(&sh),
     }
 }
 
@@ -92,6 +88,24 @@ fn target_directory() -> PathBuf {
 fn build_agent(sh: &Shell, profile: &str) -> Result<PathBuf> {
     cmd!(sh, "cargo build --locked --profile {profile} --package profiler-agent").run()?;
     Ok(target_directory().join(profile).join("profiler-agent"))
+}
+
+fn lint(sh: &Shell) -> Result<()> {
+    cmd!(sh, "cargo fmt --all --check").run()?;
+    cmd!(sh, "cargo clippy --locked --workspace --all-targets -- -D warnings").run()?;
+    ebpf::lint(sh)?;
+
+    tools::install_packages(sh, &["flake8", "gcc", "libc6-dev", "mypy", "shellcheck"])?;
+    let scratch = sh.create_temp_dir()?;
+    let scratch = scratch.path();
+    cmd!(sh, "shellcheck .ci/run").run()?;
+    let _in_workloads = sh.push_dir("tests/workloads");
+    cmd!(sh, "rustfmt --check shop.rs").run()?;
+    cmd!(sh, "clippy-driver shop.rs --emit=metadata --out-dir {scratch} -D warnings").run()?;
+    cmd!(sh, "/usr/bin/flake8 --max-line-length=100 mixed.py").run()?;
+    cmd!(sh, "/usr/bin/mypy --strict --cache-dir {scratch} mixed.py").run()?;
+    let go = tools::go(sh)?;
+    Ok(cmd!(sh, "{go} -C go vet ./...").run()?)
 }
 
 fn test(sh: &Shell, filters: &[String]) -> Result<()> {

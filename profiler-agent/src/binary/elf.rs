@@ -74,6 +74,15 @@ pub fn describe(data: &[u8]) -> Description {
     }
 }
 
+pub fn decompressor(stored: object::CompressedData<'_>) -> Option<Box<dyn Read + '_>> {
+    Some(match stored.format {
+        CompressionFormat::None => Box::new(stored.data),
+        CompressionFormat::Zlib => Box::new(flate2::bufread::ZlibDecoder::new(stored.data)),
+        CompressionFormat::Zstandard => Box::new(zstd::Decoder::with_buffer(stored.data).ok()?),
+        _ => return None,
+    })
+}
+
 impl<'a> Elf<'a> {
     pub fn parse(data: &'a [u8]) -> Option<Self> {
         let program = Program::parse::<abi::FileHeader64<_>>(data)
@@ -148,14 +157,11 @@ impl<'a> Elf<'a> {
 
     pub fn decompressed_section(&self, name: &str) -> Option<Cow<'a, [u8]>> {
         let stored = self.file.section_by_name(name)?.compressed_data().ok()?;
-        let decoder: Box<dyn Read> = match stored.format {
-            CompressionFormat::None => return Some(stored.data.into()),
-            CompressionFormat::Zlib => Box::new(flate2::bufread::ZlibDecoder::new(stored.data)),
-            CompressionFormat::Zstandard => Box::new(zstd::Decoder::with_buffer(stored.data).ok()?),
-            _ => return None,
-        };
+        if stored.format == CompressionFormat::None {
+            return Some(stored.data.into());
+        }
         let mut bytes = Vec::new();
-        decoder.take(MAX_DECOMPRESSED).read_to_end(&mut bytes).ok()?;
+        decompressor(stored)?.take(MAX_DECOMPRESSED).read_to_end(&mut bytes).ok()?;
         Some(bytes.into())
     }
 

@@ -69,8 +69,8 @@ fn of_running(task: u32) -> Option<(Identity, bool)> {
 fn service_name(name: Option<&str>, attributes: Option<&str>) -> Option<String> {
     let given = |name: &String| !name.is_empty();
     let from_attributes = || {
-        let pairs = attributes?.split(',').filter_map(|pair| pair.split_once('='));
-        let (_, value) = pairs.filter(|(key, _)| key.trim() == "service.name").next_back()?;
+        let mut pairs = attributes?.split(',').filter_map(|pair| pair.split_once('='));
+        let (_, value) = pairs.rfind(|(key, _)| key.trim() == "service.name")?;
         Some(percent_encoding::percent_decode_str(value.trim()).decode_utf8_lossy().into_owned())
     };
     let name = name.map(|name| name.trim().to_owned()).filter(given).or_else(from_attributes);

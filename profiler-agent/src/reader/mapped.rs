@@ -48,6 +48,5 @@ impl FilePages {
             // SAFETY: the mapping is of a file and was never writable, so it reads the same after.
             unsafe { libc::madvise(range.start as _, range.len(), libc::MADV_DONTNEED) };
         }
-        crate::memory::release_free_heap();
     }
 }

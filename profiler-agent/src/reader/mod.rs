@@ -11,7 +11,7 @@ mod rule_server;
 mod sandbox;
 
 pub use child::Child;
-pub use name_server::{Detail, NameReply, NameRequest, Named, NamedFunction, Source};
+pub use name_server::{Detail, NameReply, NameRequest, Named, NamedFunction, Source, Wants};
 pub use rule_client::{Opened, RuleClient};
 
 use anyhow::Result;

@@ -22,12 +22,14 @@ pub enum Detail {
 /// Files are named by the ID of their code. Each request gets one reply.
 #[derive(Serialize, Deserialize)]
 pub enum NameRequest {
-    /// Comes with the descriptor, as do the next three.
+    /// Comes with the descriptor, as do the next four.
     Open(u32, Stamp),
     /// A file that may be the separate debug file of an open one.
     OfferDebugFile(u32),
     /// A file that may be the one with which its DWARF shares parts.
     OfferSupplement(u32),
+    /// An empty file that it may write to.
+    OfferScratch(u32),
     /// The present perf map of a process, and addresses in that process.
     NameGenerated(u32, Vec<u64>),
     /// ELF addresses in an open file.
@@ -39,9 +41,16 @@ pub enum NameRequest {
 #[derive(Serialize, Deserialize)]
 pub enum NameReply {
     Refused,
-    /// With the path and build ID of the supplement, if one is needed.
-    Accepted(Option<(Vec<u8>, Vec<u8>)>),
+    Accepted(Wants),
     Named(Named),
+}
+
+/// What else an open file could use.
+#[derive(Serialize, Deserialize)]
+pub struct Wants {
+    /// Its path and build ID.
+    pub supplement: Option<(Vec<u8>, Vec<u8>)>,
+    pub scratch: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -64,7 +73,7 @@ pub fn serve(mut channel: Channel, mut pages: FilePages) -> Result<()> {
     let mut perf_maps: HashMap<u32, PerfMap> = HashMap::default();
     for number in 0.. {
         let Ok(request) = channel.receive() else { break };
-        let accepted = |names: &ElfNames| NameReply::Accepted(names.wanted_supplement());
+        let accepted = |names: &ElfNames| NameReply::Accepted(names.wants());
         let reply = match request {
             NameRequest::Open(id, stamp) => {
                 let names = Source::new(channel.take_file()?).map(ElfNames::new);
@@ -82,6 +91,13 @@ pub fn serve(mut channel: Channel, mut pages: FilePages) -> Result<()> {
                 let offer = Source::new(channel.take_file()?).zip(files.get_mut(&id));
                 offer.and_then(|(file, (names, ..))| {
                     names.offer_supplement(file).then(|| accepted(names))
+                })
+            }
+            NameRequest::OfferScratch(id) => {
+                let scratch = channel.take_file()?;
+                files.get_mut(&id).map(|(names, ..)| {
+                    names.offer_scratch(scratch);
+                    accepted(names)
                 })
             }
             NameRequest::NameGenerated(id, addresses) => {
@@ -103,11 +119,12 @@ pub fn serve(mut channel: Channel, mut pages: FilePages) -> Result<()> {
             NameRequest::Rest(closed) => {
                 files.retain(|id, _| !closed.contains(id));
                 perf_maps.retain(|id, _| !closed.contains(id));
-                pages.release();
+                memory::release_free_heap();
                 None
             }
         };
         channel.send(&reply.unwrap_or(NameReply::Refused), None)?;
+        pages.release();
 
         while memory::heap_in_use() > HEAP_BUDGET
             && let Some((names, ..)) = files
@@ -128,7 +145,7 @@ pub struct Source {
 }
 
 impl Source {
-    fn new(file: std::fs::File) -> Option<Self> {
+    pub fn new(file: std::fs::File) -> Option<Self> {
         Some(Self { data: mapped::map(&file)?, file })
     }
 

@@ -65,6 +65,7 @@ pub fn serve(mut channel: Channel, mut pages: FilePages) -> Result<()> {
             RuleRequest::Rest(closed) => {
                 files.retain(|serial, _| !closed.contains(serial));
                 pages.release();
+                crate::memory::release_free_heap();
                 RuleReply::Done
             }
         };

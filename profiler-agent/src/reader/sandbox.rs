@@ -12,6 +12,7 @@ use std::path::PathBuf;
 
 const NOBODY: u32 = 65534;
 const MAX_HEAP: u64 = 512 << 20;
+const MAX_FILE: u64 = 1 << 30;
 
 const ALLOWED: &[libc::c_long] = &[
     libc::SYS_brk,
@@ -45,7 +46,9 @@ pub fn enter(role: Role) -> Result<()> {
         Role::Rules => c"profiler-rules",
         Role::Names => c"profiler-names",
     })?;
-    for (resource, limit) in [(Resource::Data, MAX_HEAP), (Resource::Core, 0)] {
+    for (resource, limit) in
+        [(Resource::Data, MAX_HEAP), (Resource::Fsize, MAX_FILE), (Resource::Core, 0)]
+    {
         let limit =
             Some(rustix::process::getrlimit(resource).current.map_or(limit, |old| old.min(limit)));
         rustix::process::setrlimit(resource, Rlimit { current: limit, maximum: limit })?;

@@ -25,6 +25,7 @@ use perf_event::PerfEvent;
 use profiler_common::record::Record;
 use profiler_common::settings::Settings;
 use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use side_band::SideBand;
 use std::os::fd::{AsFd, BorrowedFd};
 
@@ -52,6 +53,7 @@ impl std::fmt::Display for Sampler {
 }
 
 impl Sampler {
+    /// Call this before any other thread needs to open a file.
     pub fn load(frequency: u32, selection: Selection) -> Result<(Self, SharedTables)> {
         host::check_procfs()?;
         host::check_frequency(frequency)?;
@@ -234,8 +236,7 @@ fn load(selection: &Selection, sizes: &Sizes) -> Result<Ebpf> {
     });
     let verbose = log::log_enabled!(log::Level::Debug);
     let log_level = if verbose { u8::MAX } else { 0 };
-    EbpfLoader::new()
-        .btf(None)
+    loader()?
         .verifier_log_level(if verbose { <_>::default() } else { VerifierLogLevel::DISABLE })
         .override_global("SETTINGS", &settings, true)
         .override_global(aya_log::LEVEL, &log_level, true)
@@ -245,6 +246,16 @@ fn load(selection: &Selection, sizes: &Sizes) -> Result<Ebpf> {
         .map_max_entries("AYA_LOGS", 1 << 14)
         .load(OBJECT)
         .context("cannot create the eBPF maps")
+}
+
+/// A loader without the kernel's BTF, which the program has no use for. aya would take 20 ms and as
+/// many megabytes to parse it, and only lets it be when it cannot open it.
+fn loader<'a>() -> Result<EbpfLoader<'a>> {
+    let descriptors = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: Some(0), ..descriptors })?;
+    let loader = EbpfLoader::new();
+    setrlimit(Resource::Nofile, descriptors)?;
+    Ok(loader)
 }
 
 fn choose(ebpf: &mut Ebpf, selection: &Selection) -> Result<()> {

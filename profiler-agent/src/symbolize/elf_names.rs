@@ -2,27 +2,32 @@
 
 use super::NameCollector;
 use super::collector::is_mangled;
+use super::inflate::{inflate, inflated_size};
 use crate::binary::elf::Elf;
-use crate::reader::{Detail, Named, Source};
+use crate::reader::{Detail, Named, Source, Wants};
 use crate::runtime::go::GoTable;
 use blazesym::symbolize::source::{self, Source as Origin};
 use blazesym::symbolize::{CodeInfo, Input, Sym, Symbolizer};
-use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
+use object::{Object, ObjectSymbol, SymbolKind};
 use std::cell::OnceCell;
 
-/// blazesym inflates compressed DWARF whole. With more than this, a file gets no lines.
+/// With more compressed DWARF than this, a file gets no lines.
 const MAX_INFLATED: u64 = 128 << 20;
+
+const WORTH_A_COPY: u64 = 256 << 10;
 
 pub struct ElfNames {
     main: Source,
     debug: Option<Source>,
     supplement: Option<Source>,
+    /// A copy of the DWARF that needs no inflating.
+    inflated: Option<Source>,
     symbolizer: Option<Symbolizer>,
 }
 
 impl ElfNames {
     pub fn new(main: Source) -> Self {
-        Self { main, debug: None, supplement: None, symbolizer: None }
+        Self { main, debug: None, supplement: None, inflated: None, symbolizer: None }
     }
 
     pub fn main(&self) -> &Source {
@@ -65,7 +70,19 @@ impl ElfNames {
         matches
     }
 
-    pub fn wanted_supplement(&self) -> Option<(Vec<u8>, Vec<u8>)> {
+    pub fn wants(&self) -> Wants {
+        let size = Elf::parse(&self.best().data).map_or(0, |elf| inflated_size(&elf));
+        let scratch = self.inflated.is_none() && (WORTH_A_COPY..=MAX_INFLATED).contains(&size);
+        Wants { supplement: self.wanted_supplement(), scratch }
+    }
+
+    /// If the copy fails, as on a full disk, the DWARF is inflated on the heap.
+    pub fn offer_scratch(&mut self, scratch: std::fs::File) {
+        let copied = Elf::parse(&self.best().data).and_then(|elf| inflate(&elf, &scratch));
+        (self.symbolizer, self.inflated) = (None, copied.and_then(|()| Source::new(scratch)));
+    }
+
+    fn wanted_supplement(&self) -> Option<(Vec<u8>, Vec<u8>)> {
         let elf = Elf::parse(&self.best().data).filter(|_| self.supplement.is_none())?;
         let (path, build_id) = elf.file.gnu_debugaltlink().ok()??;
         Some((path.into(), build_id.into()))
@@ -95,16 +112,11 @@ impl ElfNames {
         let origin = |source: &Source, debug_syms| {
             Origin::Elf(source::Elf { debug_syms, ..source::Elf::new(source.path()) })
         };
-        let inflated = best.file.sections().filter_map(|section| {
-            let stored = section.compressed_file_range().ok()?;
-            (stored.format != object::CompressionFormat::None).then_some(stored.uncompressed_size)
-        });
-        let with_lines = detail == Detail::Lines
-            && best.has_dwarf()
-            && inflated.fold(0, u64::saturating_add) <= MAX_INFLATED;
+        let with_lines =
+            detail == Detail::Lines && best.has_dwarf() && inflated_size(&best) <= MAX_INFLATED;
         Some(Lookup {
             symbolizer,
-            dwarf: with_lines.then(|| origin(self.best(), true)),
+            dwarf: with_lines.then(|| origin(self.inflated.as_ref().unwrap_or(self.best()), true)),
             symbols: [Some(self.best()), self.debug.as_ref().map(|_| &self.main)]
                 .map(|source| Some(origin(source?, false))),
             go: GoTable::find(&main),

@@ -4,6 +4,7 @@ mod collector;
 mod debug_files;
 mod debuginfod;
 mod elf_names;
+mod inflate;
 mod name_client;
 mod names;
 mod perf_map;

@@ -7,6 +7,7 @@ use crate::binary::{Binary, OpenFile};
 use crate::expendable::Expendable;
 use crate::reader::{Child, Detail, NameReply, NameRequest, Named, Role};
 use foldhash::HashMap;
+use rustix::fs::{Mode, OFlags};
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
@@ -21,6 +22,8 @@ const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
 const PENALTY: Duration = Duration::from_secs(300);
 /// Each open file takes the reader several descriptors and mappings.
 const MAX_OPEN: usize = 256;
+/// Unlike `/tmp`, it is on a disk.
+const SCRATCH_FOLDER: &str = "/var/tmp";
 
 /// What keeps a file open in the reader.
 enum Holder {
@@ -138,9 +141,16 @@ impl NameClient {
                 debuginfod.ask(binary.id, id);
             }
         }
-        if let NameReply::Accepted(Some((path, id))) = reply {
-            let candidates = self.folders.for_supplement(file, &dwarf_path, &path, &id);
-            self.offer(&NameRequest::OfferSupplement(binary.id), candidates)?;
+        if let (NameReply::Accepted(wants), Detail::Lines) = (reply, detail) {
+            if let Some((path, id)) = wants.supplement {
+                let candidates = self.folders.for_supplement(file, &dwarf_path, &path, &id);
+                self.offer(&NameRequest::OfferSupplement(binary.id), candidates)?;
+            }
+            if wants.scratch
+                && let Some(scratch) = self.expendable.run(OPEN_TIMEOUT, scratch_file)
+            {
+                self.call(&NameRequest::OfferScratch(binary.id), Some(scratch))?;
+            }
         }
         self.open.insert(binary.id, Holder::File(Arc::downgrade(file)));
         Ok(())
@@ -192,4 +202,10 @@ impl NameClient {
         }
         self.has_worked = false;
     }
+}
+
+/// A file with no name, which is gone when the reader closes it.
+fn scratch_file() -> Option<File> {
+    let flags = OFlags::TMPFILE | OFlags::EXCL | OFlags::RDWR | OFlags::CLOEXEC;
+    rustix::fs::open(SCRATCH_FOLDER, flags, Mode::empty()).ok().map(File::from)
 }

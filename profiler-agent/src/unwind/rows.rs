@@ -1,6 +1,7 @@
 //! Collects the rules of a range of addresses from several sources.
 
 use profiler_common::rule::Rule;
+use profiler_common::x86_64::SP;
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
 
@@ -45,7 +46,8 @@ impl Rows {
         gaps
     }
 
-    /// Lets the rule before a span that never runs go on over it, which saves two rows.
+    /// Marks a span that most likely never runs. A frameless rule before it goes on over it, which
+    /// saves two rows, and is right for the few instructions that could be there.
     pub fn skip(&mut self, span: Range<u64>) {
         self.set(span, Self::SKIPPED);
     }
@@ -60,7 +62,10 @@ impl Rows {
         self.spans.sort_by_key(|(span, _)| span.start);
         let mut covered = self.range.start;
         for (span, rule) in self.spans {
-            if span.end > covered && rule != Self::SKIPPED {
+            let frameless = |row: &Row| Rule(row.rule).base() == SP && Rule(row.rule).offset() == 8;
+            if span.end > covered && (rule != Self::SKIPPED || !rows.last().is_some_and(frameless))
+            {
+                let rule = if rule == Self::SKIPPED { Rule::UNKNOWN } else { rule };
                 push(rows, offset + (covered - self.range.start), rule);
             }
             covered = covered.max(span.end);

@@ -77,8 +77,7 @@ impl<'a> RuleSource<'a> {
         for gap in rows.gaps() {
             let parts = self.code.iter().map(|section| (section.clip(gap.clone()), *section));
             for (part, section) in parts.filter(|(part, _)| !part.bytes.is_empty()) {
-                // The byte before a signal trampoline needs a rule, and may end a stretch.
-                if part.addresses().end != rows.range.end && disassembly::is_all_padding(part) {
+                if Self::is_padding(part, section, rows) {
                     rows.skip(part.addresses());
                 } else {
                     found.push((part, section));
@@ -86,6 +85,18 @@ impl<'a> RuleSource<'a> {
             }
         }
         found
+    }
+
+    /// Reading the code for this would bring most of its pages into memory. So a few bytes that
+    /// align a function are taken for padding, unless they are among code with no rules.
+    fn is_padding(gap: Placed, section: Placed, rows: &Rows) -> bool {
+        let Range { start, end } = gap.addresses();
+        let is_inner =
+            start > rows.range.start.max(section.address) && end < section.addresses().end;
+        // The byte before a signal trampoline needs a rule, and may end a stretch.
+        end != rows.range.end
+            && (is_inner && end - start < 16 && end.is_multiple_of(16)
+                || disassembly::is_all_padding(gap))
     }
 
     fn debug_frame(&self) -> Option<&DebugCfi<'a>> {

@@ -7,7 +7,7 @@ use profiler_agent::unwind::{KernelTables, RuleSource, SharedTables, Storage};
 use profiler_common::step::{Cursor, Step, Thread};
 use profiler_common::tables::CodeKey;
 use profiler_common::x86_64::Registers;
-use profiler_tests::otlp::{self, Location};
+use profiler_tests::otlp::{self, Line, Location};
 use profiler_tests::process::{Running, Signal, family, run};
 use profiler_tests::wait_for;
 use profiler_tests::workload::{Workshop, real};
@@ -181,7 +181,7 @@ fn llvm_symbolizer(
     workshop: &Workshop,
     file: &str,
     addresses: impl Iterator<Item = u64>,
-) -> Vec<Vec<(String, String, i64)>> {
+) -> Vec<Vec<Line>> {
     std::fs::write(
         workshop.path("addresses"),
         addresses.map(|address| format!("{address:#x}\n")).collect::<String>(),
@@ -263,10 +263,7 @@ fn names_lines_and_inlining_agree_with_llvm_symbolizer() {
             locations.values().zip(llvm_symbolizer(&workshop, file, locations.keys().copied()))
         {
             let ours = &location.lines;
-            let same = |(depth, (ours, theirs)): (
-                usize,
-                (&(String, String, i64), &(String, String, i64)),
-            )| {
+            let same = |(depth, (ours, theirs)): (usize, (&Line, &Line))| {
                 // LLVM names the outermost function by any of its symbols, where we take the name in the
                 // source. So it shows aliases, the suffixes of the compiler's clones, and Go's ABI.
                 let source_name = theirs.0.split([' ', '.']).next().unwrap();
@@ -281,10 +278,10 @@ fn names_lines_and_inlining_agree_with_llvm_symbolizer() {
             // LLVM lets a symbol with no size, such as `_init` before the PLT, name all that follows.
             let false_name =
                 ours.is_empty() && matches!(&theirs[..], [(name, _, 0)] if name == "_init");
-            // It also passes over labels with no type, such as the dynamic loader's `_start`.
+            // It also passes over some labels with no size, such as the dynamic loader's `_start`.
             let is_near = |start: &u64| location.address.wrapping_sub(*start) < 64;
             let label = theirs.is_empty()
-                && matches!(&ours[..], [(name, _, 0)] if symbols[name].iter().any(is_near));
+                && matches!(&ours[..], [(name, ..)] if symbols[name].iter().any(is_near));
             if !(false_name
                 || label
                 || ours.len() == theirs.len() && ours.iter().zip(&theirs).enumerate().all(same))
