@@ -188,7 +188,7 @@ impl<'a> Builder<'a> {
             period: self.profile.period as i64,
             time_unix_nano: self.profile.unix_time(window.start),
             duration_nano: window.end - window.start,
-            profile_id: fastrand::u128(1..).to_ne_bytes().into(),
+            profile_id: profile_id(),
             samples: same.map(|rows| self.sample(rows)).collect(),
             ..proto::Profile::default()
         }
@@ -283,4 +283,11 @@ impl<'a> Builder<'a> {
 /// Each table starts with its zero value.
 fn table<K, T: Default>(keys: impl IntoIterator<Item = K>, entry: impl FnMut(K) -> T) -> Vec<T> {
     [T::default()].into_iter().chain(keys.into_iter().map(entry)).collect()
+}
+
+/// Unique across hosts, and never all zero.
+fn profile_id() -> Vec<u8> {
+    let mut id = fastrand::u128(1..).to_ne_bytes();
+    rustix::rand::getrandom(&mut id, rustix::rand::GetRandomFlags::NONBLOCK).ok();
+    id.into()
 }

@@ -1,8 +1,8 @@
 //! The service and container that a process belongs to.
 
 use foldhash::HashMap;
-use procfs::process::Process;
-use std::ffi::OsStr;
+use std::fs::File;
+use std::io::Read;
 use std::sync::{Mutex, PoisonError};
 
 const MAX_CGROUPS: usize = 4096;
@@ -38,7 +38,7 @@ impl Identifier {
         }
         // Its environment is gone, and was most likely that of an ancestor in the same container.
         let known = by_cgroup().get(&cgroup).cloned();
-        let container = match own.find_map(|task| container_of(&Process::new(*task as i32).ok()?)) {
+        let container = match own.find_map(|task| container_of(*task)) {
             Some((container, _)) => container,
             None => known.as_ref().and_then(|known| known.container.clone()),
         };
@@ -49,20 +49,30 @@ impl Identifier {
     }
 }
 
+/// This is read for every short process, where procfs's parsing would cost more than the reading.
+fn read(task: u32, name: &str) -> Option<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(8192);
+    // `take` spares the calls with which a `File` would look for a size that is not there.
+    File::open(format!("/proc/{task}/{name}")).ok()?.take(u64::MAX).read_to_end(&mut bytes).ok()?;
+    Some(bytes)
+}
+
 /// With whether the cgroup v2 tree alone names the container.
 fn of_running(task: u32) -> Option<(Identity, bool)> {
-    let process = Process::new(task as i32).ok()?;
-    let environment = process.environ().ok()?;
+    let environment = read(task, "environ")?;
     if environment.is_empty() {
         // Either it was started without one, or it is exiting.
-        process.exe().ok()?;
+        std::fs::read_link(format!("/proc/{task}/exe")).ok()?;
     }
-    let variable = |name| environment.get(OsStr::new(name)).map(|value| value.to_string_lossy());
+    let variable = |name: &[u8]| {
+        let mut values = environment.split(|byte| *byte == 0).filter_map(|v| v.strip_prefix(name));
+        values.next().map(String::from_utf8_lossy)
+    };
     let service = service_name(
-        variable("OTEL_SERVICE_NAME").as_deref(),
-        variable("OTEL_RESOURCE_ATTRIBUTES").as_deref(),
+        variable(b"OTEL_SERVICE_NAME=").as_deref(),
+        variable(b"OTEL_RESOURCE_ATTRIBUTES=").as_deref(),
     );
-    let (container, unified) = container_of(&process)?;
+    let (container, unified) = container_of(task)?;
     Some((Identity { service, container }, unified))
 }
 
@@ -77,10 +87,12 @@ fn service_name(name: Option<&str>, attributes: Option<&str>) -> Option<String> 
     name.filter(given).map(|name| name[..name.floor_char_boundary(MAX_SERVICE_NAME)].to_owned())
 }
 
-fn container_of(process: &Process) -> Option<(Option<String>, bool)> {
-    let cgroups = process.cgroups().ok()?.0;
-    let found = cgroups.iter().rev().find_map(|c| Some((container_id(&c.pathname)?, c.hierarchy)));
-    Some((found.map(|(id, _)| id.to_owned()), found.is_some_and(|(_, hierarchy)| hierarchy == 0)))
+fn container_of(task: u32) -> Option<(Option<String>, bool)> {
+    let cgroups = read(task, "cgroup")?;
+    let cgroups = String::from_utf8_lossy(&cgroups);
+    let found =
+        cgroups.lines().rev().find_map(|line| Some((container_id(line)?, line.starts_with("0::"))));
+    Some((found.map(|(id, _)| id.to_owned()), found.is_some_and(|(_, unified)| unified)))
 }
 
 /// The innermost folder that is named after a container. CRI-O's and Podman's monitor is not in it.

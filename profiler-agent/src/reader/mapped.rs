@@ -6,15 +6,27 @@ use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::ops::Range;
 
-/// Whether a file still holds what it did when a process mapped it.
-pub fn is_unchanged(file: &File, stamp: Stamp) -> bool {
-    rustix::fs::fstat(file).is_ok_and(|stat| Stamp::of(&stat) == stamp)
+/// A file that has come over the socket.
+pub struct Source {
+    file: File,
+    pub data: Mmap,
 }
 
-pub fn map(file: &File) -> Option<Mmap> {
-    // SAFETY: another process can change or truncate the file, which can at worst garble what is
-    // read from it or end this process. That is what a reader is a sandboxed process for.
-    unsafe { Mmap::map(file) }.ok()
+impl Source {
+    pub fn new(file: File) -> Option<Self> {
+        // SAFETY: another process can change or truncate the file, which can at worst garble what is
+        // read from it or end this process. That is what a reader is a sandboxed process for.
+        Some(Self { data: unsafe { Mmap::map(&file) }.ok()?, file })
+    }
+
+    /// Whether the file still holds what it did when a process mapped it.
+    pub fn is_unchanged(&self, stamp: Stamp) -> bool {
+        rustix::fs::fstat(&self.file).is_ok_and(|stat| Stamp::of(&stat) == stamp)
+    }
+
+    pub fn path(&self) -> std::path::PathBuf {
+        super::sandbox::path_of(&self.file)
+    }
 }
 
 /// Gives back the pages of mapped files, most of which are touched once. blazesym does not tell

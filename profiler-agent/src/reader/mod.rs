@@ -11,7 +11,8 @@ mod rule_server;
 mod sandbox;
 
 pub use child::Child;
-pub use name_server::{Detail, NameReply, NameRequest, Named, NamedFunction, Source, Wants};
+pub use mapped::Source;
+pub use name_server::{Detail, NameReply, NameRequest, Named, NamedFunction, Wants};
 pub use rule_client::{Opened, RuleClient};
 
 use anyhow::Result;

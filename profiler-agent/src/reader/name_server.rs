@@ -1,16 +1,18 @@
 //! The name reader: functions, files, lines and inlined calls for addresses.
 
-use super::mapped::{self, FilePages};
-use super::{Channel, sandbox};
+use super::Channel;
+use super::mapped::{FilePages, Source};
 use crate::binary::Stamp;
-use crate::memory;
 use crate::symbolize::{ElfNames, NameCollector, PerfMap};
+use crate::{clock, memory};
 use anyhow::Result;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 /// Above this, what has been parsed of the files used longest ago is dropped.
 const HEAP_BUDGET: usize = 64 << 20;
+/// So it is for a file that has had no new addresses for this long.
+const IDLE: u64 = 25 * clock::SECOND;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Detail {
@@ -68,17 +70,18 @@ pub struct NamedFunction {
 }
 
 pub fn serve(mut channel: Channel, mut pages: FilePages) -> Result<()> {
-    // With the number of the request that used each last.
+    // With the time of their last use.
     let mut files: HashMap<u32, (ElfNames, Stamp, u64)> = HashMap::default();
     let mut perf_maps: HashMap<u32, PerfMap> = HashMap::default();
-    for number in 0.. {
-        let Ok(request) = channel.receive() else { break };
+    while let Ok(request) = channel.receive() {
+        let now = clock::now();
+        let reads_much = matches!(request, NameRequest::Name(..) | NameRequest::OfferScratch(_));
         let accepted = |names: &ElfNames| NameReply::Accepted(names.wants());
         let reply = match request {
             NameRequest::Open(id, stamp) => {
                 let names = Source::new(channel.take_file()?).map(ElfNames::new);
                 names.map(|names| {
-                    accepted(&files.entry(id).insert_entry((names, stamp, number)).get().0)
+                    accepted(&files.entry(id).insert_entry((names, stamp, now)).get().0)
                 })
             }
             NameRequest::OfferDebugFile(id) => {
@@ -109,9 +112,8 @@ pub fn serve(mut channel: Channel, mut pages: FilePages) -> Result<()> {
             }
             NameRequest::Name(id, detail, addresses) => {
                 files.get_mut(&id).and_then(|(names, stamp, used)| {
-                    *used = number;
-                    let unchanged =
-                        |names: &ElfNames| mapped::is_unchanged(&names.main().file, *stamp);
+                    *used = now;
+                    let unchanged = |names: &ElfNames| names.main().is_unchanged(*stamp);
                     let named = unchanged(names).then(|| names.name_all(&addresses, detail))?;
                     unchanged(names).then_some(NameReply::Named(named))
                 })
@@ -119,12 +121,16 @@ pub fn serve(mut channel: Channel, mut pages: FilePages) -> Result<()> {
             NameRequest::Rest(closed) => {
                 files.retain(|id, _| !closed.contains(id));
                 perf_maps.retain(|id, _| !closed.contains(id));
+                let idle = files.values_mut().filter(|(.., used)| used + IDLE < now);
+                idle.for_each(|(names, ..)| names.forget_parsed());
                 memory::release_free_heap();
                 None
             }
         };
         channel.send(&reply.unwrap_or(NameReply::Refused), None)?;
-        pages.release();
+        if reads_much {
+            pages.release();
+        }
 
         while memory::heap_in_use() > HEAP_BUDGET
             && let Some((names, ..)) = files
@@ -136,20 +142,4 @@ pub fn serve(mut channel: Channel, mut pages: FilePages) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// A file that has come over the socket.
-pub struct Source {
-    file: std::fs::File,
-    pub data: memmap2::Mmap,
-}
-
-impl Source {
-    pub fn new(file: std::fs::File) -> Option<Self> {
-        Some(Self { data: mapped::map(&file)?, file })
-    }
-
-    pub fn path(&self) -> std::path::PathBuf {
-        sandbox::path_of(&self.file)
-    }
 }

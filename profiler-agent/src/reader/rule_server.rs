@@ -1,12 +1,11 @@
 //! The rule reader: describes files, and makes the rules for stretches of them.
 
 use super::Channel;
-use super::mapped::{self, FilePages};
+use super::mapped::{FilePages, Source};
 use crate::binary::{Description, Stamp, elf};
 use crate::unwind::{Row, RuleSource, Storage};
 use anyhow::Result;
 use foldhash::HashMap;
-use memmap2::Mmap;
 use serde::{Deserialize, Serialize};
 
 /// Files are named by their serial. Each request gets one reply.
@@ -30,38 +29,52 @@ pub enum RuleReply {
     Rules(Option<Vec<Row>>),
 }
 
-type Source<'a> = Option<RuleSource<'a>>;
+type Parsed<'a> = Option<RuleSource<'a>>;
 
 self_cell::self_cell!(
     struct Opened {
-        owner: (Mmap, Storage),
+        owner: (Source, Stamp, Storage),
         #[not_covariant]
-        dependent: Source,
+        dependent: Parsed,
     }
 );
+
+impl Opened {
+    /// `None` if the file has been written to, and so no longer holds the code that was sampled.
+    fn read<T>(&self, read: impl FnOnce(&[u8], &Parsed) -> T) -> Option<T> {
+        self.with_dependent(|(source, stamp, _), parsed| {
+            let result = source.is_unchanged(*stamp).then(|| read(&source.data, parsed))?;
+            source.is_unchanged(*stamp).then_some(result)
+        })
+    }
+}
 
 pub fn serve(mut channel: Channel, mut pages: FilePages) -> Result<()> {
     let mut files: HashMap<u64, Opened> = HashMap::default();
     while let Ok(request) = channel.receive() {
         let reply = match request {
             RuleRequest::Open(serial, stamp) => {
-                let file = channel.take_file()?;
-                let map = mapped::map(&file).filter(|_| mapped::is_unchanged(&file, stamp));
-                let open =
-                    |map| Opened::new((map, Storage::new()), |(map, s)| RuleSource::new(map, s));
-                files.extend(map.map(|map| (serial, open(map))));
+                if let Some(source) = Source::new(channel.take_file()?) {
+                    let owner = (source, stamp, Storage::new());
+                    files.insert(
+                        serial,
+                        Opened::new(owner, |(source, _, s)| RuleSource::new(&source.data, s)),
+                    );
+                }
                 RuleReply::Done
             }
-            RuleRequest::Describe(serial) => RuleReply::Described(
-                files
-                    .get(&serial)
-                    .map_or(Description::Unreadable, |f| elf::describe(&f.borrow_owner().0)),
-            ),
-            RuleRequest::Rules { file, offset } => RuleReply::Rules(files.get(&file).map(|file| {
-                file.with_dependent(|_, source| {
-                    source.as_ref().map_or(vec![], |s| s.stretch(offset.into()))
-                })
-            })),
+            RuleRequest::Describe(serial) => {
+                let description =
+                    files.get(&serial).and_then(|file| file.read(|data, _| elf::describe(data)));
+                RuleReply::Described(description.unwrap_or(Description::Unreadable))
+            }
+            RuleRequest::Rules { file, offset } => {
+                RuleReply::Rules(files.get(&file).and_then(|file| {
+                    file.read(|_, parsed| {
+                        parsed.as_ref().map_or(vec![], |rules| rules.stretch(offset.into()))
+                    })
+                }))
+            }
             RuleRequest::Rest(closed) => {
                 files.retain(|serial, _| !closed.contains(serial));
                 pages.release();

@@ -44,7 +44,6 @@ pub struct NameClient {
     debuginfod: Option<Debuginfod>,
     open: HashMap<u32, Holder>,
     penalties: HashMap<u32, (Detail, Instant)>,
-    has_worked: bool,
 }
 
 impl NameClient {
@@ -52,7 +51,7 @@ impl NameClient {
         let DebugSources { mut folders, debuginfod } = sources;
         folders.extend(debuginfod.as_ref().map(|debuginfod| debuginfod.folder().into()));
         let (folders, (open, penalties)) = (DebugFolders::new(folders), Default::default());
-        Self { child: None, expendable, folders, debuginfod, open, penalties, has_worked: false }
+        Self { child: None, expendable, folders, debuginfod, open, penalties }
     }
 
     /// The binaries whose debug files have been downloaded, and that can be named better now.
@@ -76,7 +75,7 @@ impl NameClient {
         file: &Arc<OpenFile>,
         addresses: Vec<u64>,
     ) -> Option<Named> {
-        let mut crashed_before = false;
+        let (mut crashed_before, mut refused_before) = (false, false);
         loop {
             let detail =
                 self.penalties.get(&binary.id).map_or(Detail::Lines, |(detail, _)| *detail);
@@ -88,9 +87,12 @@ impl NameClient {
                 match self.open(binary, file, detail).and_then(|()| self.call(&request, None)) {
                     Ok(NameReply::Named(named)) => return Some(named),
                     Ok(_) => {
-                        // The file has changed. Another with the same content may turn up.
+                        // What the reader has open has changed, but may not be the file at hand.
                         self.close(vec![binary.id]);
-                        return None;
+                        if std::mem::replace(&mut refused_before, true) {
+                            return None;
+                        }
+                        continue;
                     }
                     Err(error) => error,
                 };
@@ -177,7 +179,6 @@ impl NameClient {
 
     /// After a failure, the next call starts a new reader.
     fn call(&mut self, request: &NameRequest, file: Option<File>) -> io::Result<NameReply> {
-        self.has_worked = true;
         let start = || Child::start(Role::Names, Some(REPLY_TIMEOUT), &self.expendable);
         let child = self.child.take().map_or_else(start, Ok);
         let sent =
@@ -197,10 +198,9 @@ impl NameClient {
             Holder::Jit(jit) => jit.strong_count() == 0,
         });
         let closed: Vec<_> = unused.map(|(id, _)| id).collect();
-        if self.child.is_some() && (self.has_worked || !closed.is_empty()) {
+        if self.child.is_some() && !(self.open.is_empty() && closed.is_empty()) {
             self.call(&NameRequest::Rest(closed), None).ok();
         }
-        self.has_worked = false;
     }
 }
 

@@ -63,7 +63,7 @@ fn hidden_kernel_addresses_cost_at_most_the_kernel_names() {
         whole_guest(kernel, &files, "echo 2 >/proc/sys/kernel/kptr_restrict", "./split 2000")
     };
     let old = hidden("5.10");
-    assert_eq!(old.stderr.matches("kptr_restrict").count(), 1);
+    assert_eq!(old.stderr.matches("warn: kernel frames will have no names").count(), 1);
     old.assert_all(
         10,
         |s| s.has("fetch") && !s.kernel.is_empty(),
