@@ -15,7 +15,7 @@ use scenario::Scenario;
 use std::path::PathBuf;
 use std::thread::sleep;
 use std::time::{Duration, Instant, UNIX_EPOCH};
-use usage::{MIB, Others};
+use usage::{MIB, Others, WakeUps};
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask bench")]
@@ -62,7 +62,6 @@ struct Reading {
     ebpf: f64,
     profiler: f64,
     workload: f64,
-    wake_ups: u64,
 }
 
 fn measure(
@@ -82,19 +81,21 @@ fn measure(
         ebpf: others.ebpf_time(),
         profiler: usage::family_cpu_time(profiler.pid()),
         workload: usage::family_cpu_time(workload.pid()),
-        wake_ups: usage::wake_ups(profiler.pid()),
     };
 
     // Whole intervals are measured, from well between two exports.
     let interval = Duration::from_secs(options.interval.into());
     sleep(interval.mul_f64(1.4));
     let (first, start) = (read(), Instant::now());
-    let mut memory = Vec::new();
+    let (mut memory, mut wake_ups) = (Vec::new(), WakeUps::default());
+    let earlier_wake_ups = wake_ups.total(profiler.pid());
     for second in 1..=options.windows * options.interval {
+        wake_ups.total(profiler.pid());
         memory.push(usage::memory(profiler.pid(), &others));
         sleep(Duration::from_secs(second.into()).saturating_sub(start.elapsed()));
     }
     let last = read();
+    let wake_ups = wake_ups.total(profiler.pid()) - earlier_wake_ups;
     // A peer may not send its last window when it is stopped.
     if !matches!(contender, Contender::Ours) {
         sleep(interval.mul_f64(0.8));
@@ -114,7 +115,7 @@ fn measure(
         1e6 * ebpf / quality.samples,
         1e6 * own / quality.samples,
         1e3 * (first.ebpf + first.profiler),
-        last.wake_ups.saturating_sub(first.wake_ups) as f64 / seconds,
+        wake_ups as f64 / seconds,
         quality.samples / seconds,
         100.0 * quality.samples / f64::from(frequency) / used,
         complete,

@@ -4,7 +4,7 @@ use aya::maps::loaded_maps;
 use aya::programs::loaded_programs;
 use procfs::process::{MMapPath, Process};
 use profiler_tests::process::{cpu_time, family};
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::MetadataExt;
 
@@ -61,10 +61,20 @@ pub fn family_cpu_time(root: u32) -> f64 {
     processes(root).filter_map(total).sum()
 }
 
-/// How often the threads of a process and its descendants have gone to sleep.
-pub fn wake_ups(root: u32) -> u64 {
-    let threads = processes(root).filter_map(|process| process.tasks().ok()).flatten().flatten();
-    threads.filter_map(|thread| thread.status().ok()?.voluntary_ctxt_switches).sum()
+/// Counts how often the threads of a process and its descendants go to sleep.
+#[derive(Default)]
+pub struct WakeUps(HashMap<i32, u64>);
+
+impl WakeUps {
+    /// Threads that have ended count as they were last seen.
+    pub fn total(&mut self, root: u32) -> u64 {
+        let threads =
+            processes(root).filter_map(|process| process.tasks().ok()).flatten().flatten();
+        self.0.extend(
+            threads.filter_map(|t| Some((t.tid, t.status().ok()?.voluntary_ctxt_switches?))),
+        );
+        self.0.values().sum()
+    }
 }
 
 /// In bytes: the proportional set size, and the peak resident size. Both count BPF maps, perf rings
