@@ -24,7 +24,8 @@ pub enum Kind {
     /// Code with no rules, whose frame pointer is followed if it looks sane.
     FramePointer,
     /// Go's system stack, entered from the goroutine at `m + offset`. The slots place the frame
-    /// pointer among its saved registers, and `g` in thread-local storage.
+    /// pointer among its saved registers, and `g` in thread-local storage. With an addend of 8,
+    /// the return address is not the saved one, but on the goroutine's stack.
     Goroutine,
     /// The outermost frame.
     Root,

@@ -213,7 +213,8 @@ impl Cursor {
         }
         let saved = goroutine.wrapping_add(GO_SCHED_IN_G);
         let sp = read(thread, saved)?;
-        self.enter(read(thread, saved.wrapping_add(8))?, true, sp);
+        let pc = if rule.addend() == 0 { saved.wrapping_add(8) } else { sp };
+        self.enter(read(thread, pc)?, true, sp.wrapping_add(rule.addend()));
         self.fp = Saved::at(saved.wrapping_add_signed(rule.fp_slot().bytes()));
         self.bx.state = Saved::LOST;
         Ok(())

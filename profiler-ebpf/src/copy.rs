@@ -58,8 +58,11 @@ fn send_go_pages(scratch: &Scratch) -> u64 {
     let (thread, thread_pointer) =
         (&CurrentThread(&scratch.miss.registers), scratch.miss.thread_pointer);
     let Some(go) = GoThread::find(thread, thread_pointer) else { return 0 };
-    let top = go::stack_bounds(thread, go.running).map_or(0, |stack| stack.end);
-    let suspended = go.suspended(thread);
+    let stack = go::stack_bounds(thread, go.running).unwrap_or(0..0);
+    let top = stack.end;
+    // For a call into the vDSO, a goroutine moves to the system stack and stays the running one.
+    let moved = !stack.contains(&scratch.miss.cursor.stack_pointer());
+    let suspended = go.suspended(thread).or(moved.then_some(go.running));
     if thread.read(go.machine) != Some(go.running) && suspended.is_none() {
         return top;
     }

@@ -2,7 +2,9 @@
 
 use crate::{target_directory, tools, workspace};
 use anyhow::{Context, Result, ensure};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use xshell::{Cmd, Shell, cmd};
 
 const RUST: &str = "1.95.0";
@@ -10,8 +12,20 @@ const LINKER: &str = "0.13.0";
 const TARGET: &str = "bpfel-unknown-none";
 const OBJECT: &str = "profiler-agent/bpf/x86_64.o";
 
+/// Set when cargo runs xtask in the place of rustc.
+pub const AS_WRAPPER: &str = "XTASK_WRAPS_RUSTC";
+
+/// Symbol names hold a hash of cargo's metadata, which depends on where the source of `core` is.
+pub fn run_rustc_with_fixed_metadata() -> std::io::Error {
+    let mut arguments = std::env::args().skip(1).map(|argument| {
+        if argument.starts_with("metadata=") { "metadata=ebpf".into() } else { argument }
+    });
+    Command::new(arguments.next().unwrap_or_default()).args(arguments).exec()
+}
+
 pub fn build(sh: &Shell, check: bool) -> Result<()> {
-    cargo(sh, "build")?.run()?;
+    let build = cargo(sh, "build")?.env("RUSTC_WORKSPACE_WRAPPER", std::env::current_exe()?);
+    build.env(AS_WRAPPER, "1").run()?;
     let linked = target_directory().join(TARGET).join("ebpf/profiler-ebpf");
     let stripped = linked.with_extension("o");
     // The DWARF was only there to make BTF from, and holds paths of the building machine.

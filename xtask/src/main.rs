@@ -49,7 +49,7 @@ enum Task {
 }
 
 fn main() -> ExitCode {
-    perform(Task::parse()).map_or_else(
+    perform().map_or_else(
         |error| {
             eprintln!("error: {error:#}");
             ExitCode::FAILURE
@@ -58,10 +58,13 @@ fn main() -> ExitCode {
     )
 }
 
-fn perform(task: Task) -> Result<()> {
+fn perform() -> Result<()> {
+    if std::env::var_os(ebpf::AS_WRAPPER).is_some() {
+        return Err(ebpf::run_rustc_with_fixed_metadata().into());
+    }
     let sh = Shell::new()?;
     sh.change_dir(workspace());
-    match task {
+    match Task::parse() {
         Task::Run { mut arguments } => {
             if arguments.is_empty() {
                 arguments.push("run".into());

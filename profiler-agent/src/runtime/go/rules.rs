@@ -51,13 +51,15 @@ impl GoTable<'_> {
             rows.set(span.start..span.end.min(switch), plain);
             if switch < span.end {
                 let switched = match name {
-                    "runtime.mcall" => Rule::ROOT,
+                    "runtime.mcall" | "gogo" => Rule::ROOT,
                     "runtime.clone" => Rule::UNKNOWN,
                     _ if depth > 0 => Rule::new(Kind::Offset, FP, 16).saving(SAVED_FP, Slot::LOST),
                     _ if has_frame => plain,
-                    "runtime.morestack" | "runtime.systemstack" => {
-                        self.goroutine_rule(elf).unwrap_or(Rule::UNKNOWN)
-                    }
+                    "runtime.morestack" => self.goroutine_rule(elf).unwrap_or(Rule::UNKNOWN),
+                    // Before Go 1.21 it has no frame.
+                    "runtime.systemstack" => self
+                        .goroutine_rule(elf)
+                        .map_or(Rule::UNKNOWN, |rule| rule.with_second(SP, 8)),
                     _ => Rule::UNKNOWN,
                 };
                 rows.set(span.start.max(switch)..span.end, switched);
