@@ -10,7 +10,7 @@ use std::process::Command;
 const INIT: &str = "#!/bin/busybox sh
 /bin/busybox --install -s /bin
 mount -t proc proc /proc; mount -t sysfs sys /sys; mount -t devtmpfs dev /dev
-cd /work; sh -ex /script >/stdout 2>/stderr
+cd /work; sh -e /script >/stdout 2>/stderr
 stty -F /dev/ttyS1 raw
 { cat profile.folded; echo ---; cat /stdout; echo ---; cat /stderr; } >/dev/ttyS1
 stty -F /dev/ttyS1 sane
