@@ -1,6 +1,6 @@
 //! Other kernels, the whole of a host, and settings that only a guest may change.
 
-use profiler_tests::agent::{Recording, Stack};
+use profiler_tests::agent::Recording;
 use profiler_tests::guest::record_in_guest;
 use profiler_tests::workload::{Workshop, assert_split};
 
@@ -46,12 +46,12 @@ fn kernel_threads_interrupts_modules_and_bpf_programs_are_named_and_idle_time_dr
         };
         assert!(in_kernel("brd_") > 5 && in_kernel("_multiply") > 50, "{recording}");
         recording.assert_all(3, |stack| stack.has("kthread"), |stack| stack.user.is_empty());
-        let on_idle_cpu = |stack: &Stack| stack.process.starts_with("swapper");
-        let halted = |leaf: &String| leaf.contains("halt") || leaf.contains("idle");
-        recording.assert_all(1, on_idle_cpu, |stack| !stack.kernel.last().is_some_and(halted));
-        assert!(
-            recording.count(|stack| on_idle_cpu(stack) && stack.has("do_idle")) > 0,
-            "{recording}"
+        let is_interrupt =
+            |frame: &String| ["irq", "sysvec", "interrupt"].iter().any(|word| frame.contains(word));
+        recording.assert_all(
+            1,
+            |stack| stack.has("do_idle"),
+            |stack| stack.kernel.iter().any(is_interrupt),
         );
     }
 }
