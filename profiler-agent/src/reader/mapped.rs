@@ -19,9 +19,11 @@ impl Source {
         Some(Self { data: unsafe { Mmap::map(&file) }.ok()?, file })
     }
 
-    /// Whether the file still holds what it did when a process mapped it.
-    pub fn is_unchanged(&self, stamp: Stamp) -> bool {
-        rustix::fs::fstat(&self.file).is_ok_and(|stat| Stamp::of(&stat) == stamp)
+    /// `None` if the file, before or after `read`, does not hold what it did when a process mapped it.
+    pub fn while_unchanged<T>(&self, stamp: Stamp, read: impl FnOnce() -> T) -> Option<T> {
+        let unchanged =
+            || rustix::fs::fstat(&self.file).is_ok_and(|stat| Stamp::of(&stat) == stamp);
+        unchanged().then(read).filter(|_| unchanged())
     }
 
     pub fn path(&self) -> std::path::PathBuf {

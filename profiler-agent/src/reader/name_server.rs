@@ -113,9 +113,7 @@ pub fn serve(mut channel: Channel, mut pages: FilePages) -> Result<()> {
             NameRequest::Name(id, detail, addresses) => {
                 files.get_mut(&id).and_then(|(names, stamp, used)| {
                     *used = now;
-                    let unchanged = |names: &ElfNames| names.main().is_unchanged(*stamp);
-                    let named = unchanged(names).then(|| names.name_all(&addresses, detail))?;
-                    unchanged(names).then_some(NameReply::Named(named))
+                    names.name_all(&addresses, detail, *stamp).map(NameReply::Named)
                 })
             }
             NameRequest::Rest(closed) => {

@@ -43,8 +43,7 @@ impl Opened {
     /// `None` if the file has been written to, and so no longer holds the code that was sampled.
     fn read<T>(&self, read: impl FnOnce(&[u8], &Parsed) -> T) -> Option<T> {
         self.with_dependent(|(source, stamp, _), parsed| {
-            let result = source.is_unchanged(*stamp).then(|| read(&source.data, parsed))?;
-            source.is_unchanged(*stamp).then_some(result)
+            source.while_unchanged(*stamp, || read(&source.data, parsed))
         })
     }
 }

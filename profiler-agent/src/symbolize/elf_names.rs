@@ -3,6 +3,7 @@
 use super::NameCollector;
 use super::collector::is_mangled;
 use super::inflate::{inflate, inflated_size};
+use crate::binary::Stamp;
 use crate::binary::elf::Elf;
 use crate::reader::{Detail, Named, Source, Wants};
 use crate::runtime::go::GoTable;
@@ -28,10 +29,6 @@ pub struct ElfNames {
 impl ElfNames {
     pub fn new(main: Source) -> Self {
         Self { main, debug: None, supplement: None, inflated: None, symbolizer: None }
-    }
-
-    pub fn main(&self) -> &Source {
-        &self.main
     }
 
     /// The file with the most names.
@@ -97,14 +94,19 @@ impl ElfNames {
         matches
     }
 
-    pub fn name_all(&mut self, addresses: &[u64], detail: Detail) -> Named {
+    /// `None` if the file no longer has this stamp.
+    pub fn name_all(&mut self, addresses: &[u64], detail: Detail, stamp: Stamp) -> Option<Named> {
         let symbolizer = self.symbolizer.take().unwrap_or_else(|| {
             let builder = Symbolizer::builder().enable_auto_reload(false).enable_demangling(false);
             builder.set_debug_dirs(Some(self.supplement.as_ref().map(Source::path))).build()
         });
-        let named = self.lookup(&symbolizer, detail).map(|lookup| lookup.name_all(addresses));
+        let named = self.main.while_unchanged(stamp, || {
+            self.lookup(&symbolizer, detail)
+                .map(|lookup| lookup.name_all(addresses))
+                .unwrap_or_default()
+        });
         self.symbolizer = Some(symbolizer);
-        named.unwrap_or_default()
+        named
     }
 
     fn lookup<'a>(&'a self, symbolizer: &'a Symbolizer, detail: Detail) -> Option<Lookup<'a>> {
