@@ -23,7 +23,8 @@ fn plt_stubs() {
     // The stubs have no symbol, and must not get that of `_init` before them.
     let in_stub = |stack: &Stack| stack.has("stubs") && leaf_of(stack).starts_with("awkward+0x");
     recording.assert_all(5, in_stub, |stack| {
-        stack.user[stack.user.len() - 3..][..2] == ["main", "stubs"]
+        let callers = stack.user[..stack.user.len() - 1].join(";");
+        callers.ends_with(";main;stubs") || callers.ends_with(";main;stubs;cpu_milliseconds")
     });
 }
 
@@ -88,7 +89,11 @@ fn the_vdso() {
     recording.assert_all(
         50,
         |stack| stack.kernel.is_empty() && stack.has("vdso") && stack.user.len() > 6,
-        |stack| stack.has_calls("main;vdso;__clock_gettime"),
+        |stack| {
+            ["main;vdso;__clock_gettime", "main;vdso;cpu_milliseconds;__clock_gettime"]
+                .iter()
+                .any(|calls| stack.has_calls(calls))
+        },
     );
 }
 
