@@ -6,6 +6,7 @@ pub mod guest;
 pub mod otlp;
 pub mod process;
 pub mod receiver;
+pub mod usage;
 pub mod workload;
 
 use std::path::PathBuf;

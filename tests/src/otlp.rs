@@ -28,6 +28,8 @@ pub struct Sample {
     /// Leaf first.
     pub locations: Vec<Rc<Location>>,
     pub times: Vec<u64>,
+    /// The sum of its values, if it has any.
+    pub total: usize,
 }
 
 impl Sample {
@@ -119,6 +121,7 @@ pub fn samples(request: &Request) -> Vec<Sample> {
                 attributes: indexed(dictionary, &sample.attribute_indices),
                 locations: stack.iter().map(|index| locations[*index as usize].clone()).collect(),
                 times: sample.timestamps_unix_nano.clone(),
+                total: sample.values.iter().sum::<i64>() as usize,
             }
         }));
     }

@@ -126,6 +126,7 @@ fn test(sh: &Shell, filters: &[String]) -> Result<()> {
 
 fn run_test_program(sh: &Shell, name: &str, arguments: &[String]) -> Result<()> {
     tools::install_test_packages(sh)?;
+    tools::install_packages(sh, &["linux-perf"])?;
     sh.set_var("TEST_AGENT", build_agent(sh, "release")?);
     let package = ["--locked", "--profile", "checked", "--package", "profiler-tests"];
     cmd!(sh, "cargo build {package...} --bins").run()?;

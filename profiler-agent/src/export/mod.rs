@@ -13,6 +13,7 @@ pub use endpoint::Endpoint;
 pub use file::Output;
 pub use grpc::{Delivery, OtlpSink};
 pub use otlp::{OtlpEncoder, SampleAttribute};
+pub use pprof::proto as pprof_messages;
 pub use top::TopPrinter;
 
 use crate::symbolize::Profile;

@@ -7,7 +7,7 @@ use prost::Message;
 use std::collections::BTreeMap;
 
 /// The parts of `profile.proto` that are used.
-mod proto {
+pub mod proto {
     use prost::Message;
 
     #[derive(Message)]

@@ -20,6 +20,15 @@ pub fn plugin(name: &str, frame_size: u32) -> String {
     format!("{CC} -shared -fPIC -DNAME={name} -DSIZE={frame_size} $SRC/plugin.c -o {name}.so")
 }
 
+/// A command that builds `1.so` and so on, each with a build ID of its own.
+pub fn distinct_plugins(count: u32) -> String {
+    let marked = format!("{} -g -Wl,--build-id=0x{}", plugin("work", 64), "41".repeat(20));
+    let mark = "A".repeat(20);
+    format!(
+        "{marked}; for i in $(seq {count}); do sed s/{mark}/$((i + 1000000000))0123456789/ work.so >$i.so; done"
+    )
+}
+
 /// A scratch folder. Scripts run in it, and find the workloads' sources in `$SRC` and Go in `$GO`.
 pub struct Workshop(TempDir);
 

@@ -4,6 +4,7 @@ use crate::process::free_port;
 
 pub const PREPARE: &str = r#"
     (cd $SRC/go; CGO_ENABLED=0 $GO build -buildvcs=false -ldflags='-s -w' -o "$OLDPWD/go-server" ./server)
+    mkdir workspace; git -C $SRC/../.. archive HEAD | tar -xC workspace
     seq 3000 >page.txt; chmod 755 ."#;
 
 pub const PYTHON: &str = "/usr/bin/python3 $SRC/mixed.py";
@@ -14,7 +15,7 @@ pub const CPP_BUILD: &str = "
     make --silent -j2";
 
 pub const CARGO_BUILD: &str = "rm -rf built; ${CARGO:-cargo} build --quiet --offline --locked --release \
-    --config profile.release.lto=false --manifest-path $SRC/../../xtask/Cargo.toml --target-dir built";
+    --config profile.release.lto=false --manifest-path workspace/xtask/Cargo.toml --target-dir built";
 
 pub const OPENSSL: &str = "
     openssl speed -seconds 1 -bytes 4096 rsa2048 sha1 sha256 sha512 ecdsap256 ecdhx25519

@@ -101,7 +101,7 @@ fn requests_conform_and_windows_join_with_each_sample_once() {
     assert_eq!(times.iter().collect::<HashSet<_>>().len(), times.len());
     assert!(samples.iter().all(|sample| sample.attributes.len() == 1));
 
-    let headers = receiver.first_headers();
+    let headers = receiver.calls().remove(0).headers;
     assert_eq!(headers.get("grpc-encoding").unwrap(), "gzip");
     assert_eq!(headers.get("otlp-profiles-development-version").unwrap(), "1");
     assert!(headers.get("user-agent").unwrap().to_str().unwrap().starts_with("profiler-agent/"));

@@ -2,8 +2,10 @@
 
 use profiler_tests::workload::real;
 
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Scenario {
+    /// One Python process
+    Python,
     /// Python, and a Go HTTP server under load
     Steady,
     /// A parallel build, mostly of short compiles
@@ -20,6 +22,7 @@ impl Scenario {
     pub fn script(self) -> String {
         let for_ever = |script| format!("while :; do {script}; done");
         match self {
+            Self::Python => format!("exec {}", real::PYTHON),
             Self::Steady => format!(
                 "{} & {}",
                 real::PYTHON,
@@ -27,11 +30,14 @@ impl Scenario {
             ),
             Self::Build => for_ever(real::CPP_BUILD),
             Self::Huge => for_ever(real::CARGO_BUILD),
-            Self::Many => {
-                "gcc -O2 $SRC/dozing.c -o dozing; for i in $(seq 1000); do ./dozing & done; wait"
-                    .into()
-            }
+            Self::Many => dozing(1000),
             Self::Idle => "exec sleep infinity".into(),
         }
     }
+}
+
+pub fn dozing(processes: u32) -> String {
+    format!(
+        "gcc -O2 $SRC/dozing.c -o dozing; for i in $(seq {processes}); do ./dozing & done; wait"
+    )
 }

@@ -1,9 +1,9 @@
 //! What a profiler takes: CPU and memory, in its processes and in the kernel.
 
+use crate::process::{cpu_time, family};
 use aya::maps::loaded_maps;
 use aya::programs::loaded_programs;
 use procfs::process::{MMapPath, Process};
-use profiler_tests::process::{cpu_time, family};
 use std::collections::{HashMap, HashSet};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::MetadataExt;
