@@ -1,6 +1,10 @@
 //! Times are nanoseconds of `CLOCK_MONOTONIC`, the clock of samples and side-band records.
 
-use rustix::time::{ClockId, clock_gettime};
+use rustix::time::{
+    ClockId, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, clock_gettime,
+    timerfd_create, timerfd_settime,
+};
+use std::os::fd::OwnedFd;
 
 pub const MILLISECOND: u64 = 1_000_000;
 pub const SECOND: u64 = 1000 * MILLISECOND;
@@ -31,4 +35,13 @@ pub fn period(frequency: u32) -> u64 {
 /// When the host started, in nanoseconds since 1970.
 pub fn boot_time() -> i64 {
     read(ClockId::Realtime) - read(ClockId::Boottime)
+}
+
+/// A descriptor that signals, by an edge, when the wall clock is set or the host wakes up.
+pub fn watch_wall_clock() -> rustix::io::Result<OwnedFd> {
+    let timer = timerfd_create(TimerfdClockId::Realtime, TimerfdFlags::CLOEXEC)?;
+    let never = Timespec { tv_sec: i64::MAX, tv_nsec: 0 };
+    let flags = TimerfdTimerFlags::ABSTIME | TimerfdTimerFlags::CANCEL_ON_SET;
+    timerfd_settime(&timer, flags, &Itimerspec { it_interval: <_>::default(), it_value: never })?;
+    Ok(timer)
 }

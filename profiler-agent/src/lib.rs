@@ -4,14 +4,23 @@ pub mod app;
 pub mod binary;
 pub mod cli;
 pub mod clock;
+pub mod deliver;
 pub mod engine;
 pub mod expendable;
 pub mod export;
+pub mod limits;
 pub mod memory;
 pub mod process;
 pub mod profile;
 pub mod reader;
 pub mod runtime;
 pub mod sampler;
+pub mod status;
 pub mod symbolize;
 pub mod unwind;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,7 +1,7 @@
 use anyhow::Result;
 use profiler_agent::cli::{Cli, Mode};
+use profiler_agent::status::logging;
 use profiler_agent::{app, memory, reader};
-use std::io::Write;
 use std::process::ExitCode;
 
 /// Some of them may hang for good in a file system.
@@ -10,25 +10,14 @@ const EXPENDABLE_THREADS: usize = 64;
 fn main() -> ExitCode {
     memory::configure_heap();
     let cli = Cli::from_environment();
-    env_logger::Builder::new()
-        .filter_module("profiler_", cli.log_level)
-        .format(|out, record| match record.level() {
-            log::Level::Info => writeln!(out, "profiler-agent: {}", record.args()),
-            level => writeln!(
-                out,
-                "profiler-agent: {}: {}",
-                level.as_str().to_lowercase(),
-                record.args()
-            ),
-        })
-        .init();
+    logging::start(cli.log_level, cli.log_format);
     let result = match cli.mode {
-        Mode::Run(options) => block_on(app::run(options)),
-        Mode::Record(options) => block_on(app::record(options)),
-        Mode::Reader { role } => reader::serve(role).map(|()| 0),
+        Mode::Run(options) => block_on(app::run(*options)),
+        Mode::Record(options) => block_on(app::record(*options)),
+        Mode::Reader(orders) => reader::serve(orders).map(|()| 0),
     };
     result.map(ExitCode::from).unwrap_or_else(|error| {
-        eprintln!("profiler-agent: error: {error:#}");
+        logging::write(cli.log_format, log::Level::Error, &format!("{error:#}"));
         ExitCode::FAILURE
     })
 }

@@ -46,6 +46,8 @@ pub struct Sample {
     pub ending: u32,
     pub kernel_frames: u32,
     pub user_frames: u32,
+    /// The nanoseconds that it took to make the record.
+    pub cost: u64,
     pub thread_name: [u8; 16],
 }
 

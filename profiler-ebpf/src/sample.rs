@@ -178,6 +178,8 @@ fn send(scratch: &mut Scratch, mut patience: u64) -> Option<()> {
         flags = BPF_RB_FORCE_WAKEUP;
     }
 
+    // SAFETY: the helper has no preconditions.
+    scratch.sample.cost = unsafe { bpf_ktime_get_ns() }.wrapping_sub(scratch.sample.time);
     let frames = u64::from(scratch.sample.kernel_frames) + u64::from(scratch.sample.user_frames);
     let frames = core::hint::black_box(frames).min((MAX_KERNEL_FRAMES + MAX_USER_FRAMES) as u64);
     let size = size_of::<Sample>() as u64 + frames * 8;

@@ -1,33 +1,41 @@
 //! The sampling and naming threads, from their start until the last window is in its sink.
 
-use super::sampling::{Mailbox, Sampling};
+use super::backlog;
+use super::errands::{Errands, Mailbox};
+use super::sampling::Sampling;
 use crate::cli::Common;
+use crate::engine::Engine;
 use crate::expendable::Expendable;
 use crate::export::Sink;
-use crate::profile::{Schedule, Window};
+use crate::limits::{Budget, CpuLimit, Governor};
+use crate::profile::Schedule;
 use crate::sampler::{self, Sampler, Selection};
+use crate::status::Ledger;
 use crate::symbolize::{Cache, DebugSources, Debuginfod, Symbolizer};
 use crate::unwind::SharedTables;
 use crate::{clock, memory};
 use anyhow::{Context, Result};
 use rustix::process::{Resource, Rlimit};
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::oneshot;
 
-/// Windows that wait for their names.
-const MAX_QUEUED_WINDOWS: usize = 64;
 /// How long a recording waits for debug files, as no later window could use them.
 const DOWNLOAD_PATIENCE: Duration = Duration::from_secs(60);
+
+/// What `run` has and `record` has not.
+pub struct Daemon {
+    pub interval: Duration,
+    pub cpu_limit: CpuLimit,
+}
 
 /// Samples are being taken, and wait in the ring.
 pub struct Started {
     sampler: Sampler,
     tables: SharedTables,
     sources: DebugSources,
-    frequency: u32,
-    start: u64,
-    end: u64,
+    schedule: Schedule,
+    pub budget: Budget,
 }
 
 impl Started {
@@ -39,9 +47,10 @@ impl Started {
         rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
         let selection = Selection::new(&options.pids(), &options.cgroup, descendants)?;
         let (sampler, tables) = Sampler::load(frequency, selection)?;
+        let budget = Budget::new(options.memory_limit, sampler.sizes.bytes())?;
         memory::release_free_heap();
 
-        let max_bytes = u64::from(options.debuginfod_cache_size) << 20;
+        let max_bytes = options.debuginfod_cache_size as u64;
         let cache = Cache { folder: options.debuginfod_cache.clone(), max_bytes };
         let urls = std::env::var("DEBUGINFOD_URLS").unwrap_or_default();
         let debuginfod = Debuginfod::start(&urls, cache).unwrap_or_else(|error| {
@@ -52,28 +61,40 @@ impl Started {
 
         let start = clock::now();
         let end = options.duration.map_or(u64::MAX, |duration| start + duration.as_nanos() as u64);
+        let (epoch_offset, max_bytes) = (clock::epoch_offset(), budget.window);
+        let schedule = Schedule { start, epoch_offset, interval: None, end, frequency, max_bytes };
         sampler.start()?;
-        Ok(Self { sampler, tables, sources, frequency, start, end })
+        Ok(Self { sampler, tables, sources, schedule, budget })
     }
 
-    /// With no interval, all samples make one window.
-    pub fn publish(self, interval: Option<Duration>, sink: Box<dyn Sink>) -> Result<Pipeline> {
-        let Self { sampler, tables, sources, frequency, start, end } = self;
-        log::info!("{sampler}");
-        let waits = interval.is_none() && sources.debuginfod.is_some();
-        let interval = interval.map_or(u64::MAX, |interval| interval.as_nanos() as u64);
+    pub fn publish(
+        self,
+        daemon: Option<Daemon>,
+        sink: Box<dyn Sink>,
+        ledger: Arc<Ledger>,
+    ) -> Result<Pipeline> {
+        let Self { sampler, tables, sources, mut schedule, budget } = self;
+        let waits = daemon.is_none() && sources.debuginfod.is_some();
+        let governor = daemon.map(|Daemon { interval, cpu_limit }| {
+            schedule.interval = Some(interval.as_nanos() as u64);
+            Governor::new(cpu_limit, sampler.sizes.cpus, &schedule)
+        });
         let expendable = Expendable(tokio::runtime::Handle::current());
-        let (sampling, mailbox) = Sampling::new(sampler, expendable.clone())?;
-        let (sender, windows) = mpsc::sync_channel(MAX_QUEUED_WINDOWS);
+        let errands = Errands::new(&budget, expendable.clone())?;
+        let mailbox = errands.mailbox();
+        let (sender, windows) = backlog::new(budget.backlog);
+        let started = sampler.to_string();
+        let sampling = Sampling::new(sampler, errands, governor, sender, ledger.clone())?;
+        log::info!("{started}");
         let (report, done) = oneshot::channel();
 
         let thread = |name: &str| std::thread::Builder::new().name(name.into());
-        let schedule = Schedule { start, interval, end };
-        let sampling = thread("sampling").spawn(move || sampling.run(tables, schedule, sender))?;
+        let sample = move || sampling.run(Engine::new(tables, schedule, budget), schedule.end);
+        let sampling = thread("sampling").spawn(sample)?;
         let to_stop = mailbox.clone();
         thread("naming").spawn(move || {
-            let symbolizer = Symbolizer::new(expendable, sources, clock::period(frequency));
-            let result = name_windows(windows, symbolizer, waits, sink);
+            let symbolizer = Symbolizer::new(expendable, sources, &budget);
+            let result = name_windows(windows, symbolizer, waits, sink, &ledger);
             to_stop.stop();
             let sampled = sampling.join().ok().context("the sampling thread failed");
             report.send(result.and(sampled)).ok();
@@ -103,16 +124,24 @@ impl Pipeline {
 }
 
 fn name_windows(
-    windows: mpsc::Receiver<Window>,
+    windows: backlog::Receiver,
     mut symbolizer: Symbolizer,
     waits_for_downloads: bool,
     mut sink: Box<dyn Sink>,
+    ledger: &Ledger,
 ) -> Result<()> {
-    for window in windows {
+    while let Some(window) = windows.next() {
         if waits_for_downloads {
             symbolizer.wait_for_downloads(&window, DOWNLOAD_PATIENCE);
         }
-        sink.take(&symbolizer.name(&window))?;
+        let profile = symbolizer.name(&window, || windows.is_filling());
+        let (frames, named) = profile.count_frames();
+        ledger.update(|totals| {
+            totals.frames += frames;
+            totals.named_frames += named;
+        });
+        sink.take(&profile)?;
+        drop(profile);
         drop(window);
         symbolizer.rest();
         memory::release_free_heap();

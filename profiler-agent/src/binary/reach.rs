@@ -4,13 +4,14 @@
 
 use super::{Backing, FileVersion, OpenFile, original_path, reopen};
 use crate::clock::{self, MILLISECOND, SECOND};
+use crate::lock;
 use foldhash::HashMap;
 use rustix::fs::{AtFlags, FileType, MemfdFlags, Mode, OFlags, ResolveFlags, StatxFlags};
 use std::fs::File;
 use std::io::Write;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex};
 
 /// A device on which a call has taken this long is left alone until that call returns.
 const STALL: u64 = 400 * MILLISECOND;
@@ -50,10 +51,6 @@ fn handle(path: &str) -> Option<OwnedFd> {
 fn regular_version(handle: &OwnedFd) -> Option<FileVersion> {
     let stat = rustix::fs::fstat(handle).ok()?;
     (FileType::from_raw_mode(stat.st_mode) == FileType::RegularFile).then(|| FileVersion::of(&stat))
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// A root's mount and inode.

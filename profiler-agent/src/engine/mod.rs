@@ -5,6 +5,7 @@ mod walk;
 
 use crate::binary::{Catalog, Description, OpenFile};
 use crate::clock::{MILLISECOND, SECOND};
+use crate::limits::Budget;
 use crate::process::{Event, Findings, Inspection, Processes};
 use crate::profile::{KernelSymbol, Outcome, Owner, Schedule, Window, Windows};
 use crate::unwind::{KernelTables, Pages, Row, SharedTables};
@@ -17,9 +18,6 @@ use walk::Walk;
 
 /// A sample that has waited this long for a file or a process is cut where it stands.
 const MAX_WAIT: u64 = 8 * SECOND;
-/// Further samples that have to wait give up their stack copies.
-const MAX_WAITING_BYTES: usize = 32 << 20;
-const MAX_WAITING: usize = 50_000;
 /// How often waiting samples are tried again when no answer comes.
 const RETRY: u64 = 20 * MILLISECOND;
 /// How long a file whose rules could not be read is left alone.
@@ -71,15 +69,25 @@ pub struct Engine {
     pages: HashMap<u32, Pages>,
     waiting: Vec<Walk>,
     waiting_bytes: usize,
+    budget: Budget,
     windows: Windows,
     kernel: Arc<Owner>,
     /// Reused, so that a sample that need not wait allocates nothing.
     stack: Vec<u32>,
     last_sweep: u64,
+    /// The nanoseconds that the kernel has spent on the samples.
+    pub kernel_time: u64,
+}
+
+/// What takes in the content of the kernel's rings.
+pub trait Intake {
+    /// Events must come before the samples that followed them.
+    fn take_events(&mut self, now: u64, events: impl Iterator<Item = Event>);
+    fn take_record(&mut self, record: Record);
 }
 
 impl Engine {
-    pub fn new(tables: SharedTables, schedule: Schedule) -> Self {
+    pub fn new(tables: SharedTables, schedule: Schedule, budget: Budget) -> Self {
         let start = schedule.start;
         Self {
             knowledge: Knowledge {
@@ -95,57 +103,18 @@ impl Engine {
             pages: HashMap::default(),
             waiting: Vec::new(),
             waiting_bytes: 0,
+            budget,
             windows: Windows::new(schedule),
             kernel: Arc::new(Owner::kernel()),
             stack: Vec::new(),
             last_sweep: start,
+            kernel_time: 0,
         }
-    }
-
-    /// Events must come before the samples that followed them.
-    pub fn take_events(&mut self, now: u64, events: impl Iterator<Item = Event>) {
-        self.knowledge.now = now;
-        self.events.extend(events);
-        self.events.make_contiguous().sort_by_key(|event| event.time);
     }
 
     fn apply_events(&mut self, until: u64) {
         while let Some(event) = self.events.pop_front_if(|event| event.time <= until) {
             self.knowledge.processes.apply(event, &mut self.knowledge.tables);
-        }
-    }
-
-    pub fn take_record(&mut self, record: Record) {
-        let (miss, sample, kernel, user) = match record {
-            Record::Page(page) => return self.pages.entry(page.cpu).or_default().add(page),
-            Record::Sample { miss, sample, kernel, user } => (miss, sample, kernel, user),
-        };
-        self.apply_events(sample.time);
-        let window = self.windows.at(sample.time);
-        let mut stack = std::mem::take(&mut self.stack);
-        stack.clear();
-        // All but the leaf are return addresses, which lie behind their call.
-        let calls = (0..).zip(kernel).map(|(depth, pc)| pc.wrapping_sub(u64::from(depth > 0)));
-        stack.extend(calls.map(|address| window.kernel_frame(address)));
-        if sample.token == 0 {
-            window.add(sample, self.kernel.clone(), &mut stack, Outcome::NoUserStack);
-            self.stack = stack;
-            return;
-        }
-
-        let copy =
-            miss.map(|miss| self.pages.entry(sample.cpu).or_default().take(miss, sample.time));
-        window.counts.copied += u64::from(copy.is_some());
-        let image = self.knowledge.processes.sampled(sample, &mut self.knowledge.tables);
-        let mut walk = Walk::new(*sample, image, stack, copy);
-        if walk.advance(user, &mut self.knowledge, window) {
-            self.stack = walk.into_stack();
-        } else if self.waiting.len() >= MAX_WAITING {
-            walk.give_up(window);
-        } else {
-            walk.keep(user, MAX_WAITING_BYTES.saturating_sub(self.waiting_bytes));
-            self.waiting_bytes += walk.size();
-            self.waiting.push(walk);
         }
     }
 
@@ -169,7 +138,7 @@ impl Engine {
 
         if self.last_sweep + SECOND <= horizon {
             self.last_sweep = horizon;
-            knowledge.processes.sweep(horizon, &mut knowledge.tables);
+            knowledge.processes.sweep(horizon, self.budget.processes, &mut knowledge.tables);
             knowledge.catalog.sweep(horizon);
             knowledge.rule_failures.retain(|_, since| *since + RULE_FAILURE_PAUSE > horizon);
         }
@@ -202,6 +171,10 @@ impl Engine {
         self.windows.iter_mut().for_each(|window| window.name_kernel_frames(&mut name));
     }
 
+    pub fn windows(&mut self) -> &mut Windows {
+        &mut self.windows
+    }
+
     pub fn is_waiting(&self) -> bool {
         !self.waiting.is_empty()
     }
@@ -226,5 +199,49 @@ impl Engine {
             walk.give_up(self.windows.at(walk.sample().time));
         }
         self.windows.close_all(end)
+    }
+}
+
+impl Intake for Engine {
+    fn take_events(&mut self, now: u64, events: impl Iterator<Item = Event>) {
+        self.knowledge.now = now;
+        self.events.extend(events);
+        self.events.make_contiguous().sort_by_key(|event| event.time);
+    }
+
+    fn take_record(&mut self, record: Record) {
+        let (miss, sample, kernel, user) = match record {
+            Record::Page(page) => return self.pages.entry(page.cpu).or_default().add(page),
+            Record::Sample { miss, sample, kernel, user } => (miss, sample, kernel, user),
+        };
+        self.kernel_time += sample.cost;
+        self.apply_events(sample.time);
+        let window = self.windows.at(sample.time);
+        let mut stack = std::mem::take(&mut self.stack);
+        stack.clear();
+        // All but the leaf are return addresses, which lie behind their call.
+        let calls = (0..).zip(kernel).map(|(depth, pc)| pc.wrapping_sub(u64::from(depth > 0)));
+        stack.extend(calls.map(|address| window.kernel_frame(address)));
+        if sample.token == 0 {
+            window.add(sample, self.kernel.clone(), &mut stack, Outcome::NoUserStack);
+            self.stack = stack;
+            return;
+        }
+
+        let copy =
+            miss.map(|miss| self.pages.entry(sample.cpu).or_default().take(miss, sample.time));
+        window.counts.copied += u64::from(copy.is_some());
+        let image = self.knowledge.processes.sampled(sample, &mut self.knowledge.tables);
+        let mut walk = Walk::new(*sample, image, stack, copy);
+        if walk.advance(user, &mut self.knowledge, window) {
+            self.stack = walk.into_stack();
+        } else if self.waiting_bytes >= self.budget.waiting {
+            walk.give_up(window);
+        } else {
+            // Stack copies leave a quarter to the samples themselves.
+            walk.keep(user, (self.budget.waiting / 4 * 3).saturating_sub(self.waiting_bytes));
+            self.waiting_bytes += walk.size();
+            self.waiting.push(walk);
+        }
     }
 }

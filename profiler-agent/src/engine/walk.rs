@@ -80,7 +80,7 @@ impl Walk {
     }
 
     pub fn size(&self) -> usize {
-        self.kept.len() * 8 + self.copy.as_ref().map_or(0, |copy| copy.size())
+        size_of::<Self>() + self.kept.len() * 12 + self.copy.as_ref().map_or(0, |copy| copy.size())
     }
 
     /// Gets ready to wait, within a number of bytes.

@@ -1,6 +1,6 @@
 //! The file that `record` writes.
 
-use super::{OtlpEncoder, SampleAttribute, Sink, folded, pprof};
+use super::{OtlpEncoder, Sink, folded, pprof};
 use crate::symbolize::Profile;
 use anyhow::{Context, Result, bail};
 use flate2::Compression;
@@ -20,14 +20,14 @@ pub struct Output {
     path: PathBuf,
     format: Format,
     file: File,
-    attributes: Vec<SampleAttribute>,
+    encoder: OtlpEncoder,
     /// Whether the file is new and still empty.
     placeholder: bool,
 }
 
 impl Output {
     /// Opens the file at once, but leaves what it holds until there is a profile to replace it.
-    pub fn create(path: PathBuf, attributes: Vec<SampleAttribute>) -> Result<Self> {
+    pub fn create(path: PathBuf, encoder: OtlpEncoder) -> Result<Self> {
         let format = match path.to_string_lossy().to_lowercase() {
             name if name.ends_with(".folded") => Format::Folded,
             name if name.ends_with(".pb.gz") => Format::Pprof,
@@ -39,7 +39,7 @@ impl Output {
         let placeholder = path.symlink_metadata().is_err();
         let file = File::options().write(true).create(true).truncate(false).open(&path);
         let file = file.with_context(|| format!("cannot write {path:?}"))?;
-        Ok(Self { path, format, file, attributes, placeholder })
+        Ok(Self { path, format, file, encoder, placeholder })
     }
 
     fn write(&self, profile: &Profile) -> io::Result<()> {
@@ -51,12 +51,11 @@ impl Output {
             Format::Folded => folded::write(profile, &mut to)?,
             Format::Pprof => {
                 let mut gzip = GzEncoder::new(&mut to, Compression::default());
-                gzip.write_all(&pprof::encode(profile, &self.attributes))?;
+                gzip.write_all(&pprof::encode(profile, &self.encoder.attributes))?;
                 gzip.finish()?;
             }
             Format::Otlp => {
-                for request in OtlpEncoder::new(self.attributes.clone()).encode(profile, usize::MAX)
-                {
+                if let Some(request) = self.encoder.encode(profile) {
                     to.write_all(&request.encode_to_vec())?;
                 }
             }

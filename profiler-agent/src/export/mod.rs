@@ -1,18 +1,16 @@
-//! Encoders for profiles, and their delivery.
+//! Encoders for profiles.
 
 mod dictionary;
-mod endpoint;
 mod file;
 mod folded;
-mod grpc;
+mod halve;
 mod otlp;
 mod pprof;
 mod top;
 
-pub use endpoint::Endpoint;
 pub use file::Output;
-pub use grpc::{Delivery, OtlpSink};
-pub use otlp::{OtlpEncoder, SampleAttribute};
+pub use halve::{count_samples, halve};
+pub use otlp::{OtlpEncoder, Request, SampleAttribute};
 pub use pprof::proto as pprof_messages;
 pub use top::TopPrinter;
 
@@ -24,7 +22,7 @@ pub trait Sink: Send {
 }
 
 /// Names come from profiled programs, and must not steer a terminal or break a line.
-fn printable(text: &str) -> String {
+pub fn printable(text: &str) -> String {
     let is_control =
         |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     text.replace(is_control, "\u{fffd}")

@@ -1,18 +1,21 @@
-//! Encodes a profile as OTLP export requests.
+//! Encodes a profile as an OTLP export request.
 
 use super::dictionary::{DenseNumbering, Numbering, Strings};
 use crate::binary::base_name;
 use crate::profile::{Resource, SampleRow, Thread};
 use crate::symbolize::{Module, Profile};
-use opentelemetry_proto::tonic::collector::profiles::v1development::ExportProfilesServiceRequest;
+use indexmap::IndexMap;
+pub use opentelemetry_proto::tonic::collector::profiles::v1development::ExportProfilesServiceRequest as Request;
 use opentelemetry_proto::tonic::common::v1::{AnyValue, InstrumentationScope, KeyValue, any_value};
 use opentelemetry_proto::tonic::profiles::v1development as proto;
 use opentelemetry_proto::tonic::resource::v1 as resource;
-use prost::Message;
 use std::borrow::Cow;
 
 const SCOPE: &str = "ebpf-profiler-agent";
 const SCHEMA_URL: &str = "https://opentelemetry.io/schemas/1.44.0";
+/// The resource attributes that tell profiled programs apart.
+const OWN_KEYS: [&str; 4] =
+    ["service.name", "container.id", "process.executable.name", "process.executable.path"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum SampleAttribute {
@@ -59,8 +62,9 @@ fn key_value(key: &str, text: &str) -> KeyValue {
 }
 
 pub struct OtlpEncoder {
+    /// What all resources have.
     host: Vec<KeyValue>,
-    attributes: Vec<SampleAttribute>,
+    pub(super) attributes: Vec<SampleAttribute>,
 }
 
 /// A sample, by all that tells it from others.
@@ -74,7 +78,8 @@ struct Row {
 }
 
 impl OtlpEncoder {
-    pub fn new(attributes: Vec<SampleAttribute>) -> Self {
+    /// `given` resource attributes win over the host's, and the last of a name counts.
+    pub fn new(attributes: Vec<SampleAttribute>, given: &[(String, String)]) -> Self {
         let system = rustix::system::uname();
         let id = std::fs::read_to_string("/etc/machine-id").unwrap_or_default();
         let host = [
@@ -84,13 +89,15 @@ impl OtlpEncoder {
             ("os.type", "linux"),
             ("os.version", &system.release().to_string_lossy()),
         ];
-        let known = host.iter().filter(|(_, value)| !value.is_empty());
+        let given = given.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+        let given = given.filter(|(key, _)| !OWN_KEYS.contains(key));
+        let all: IndexMap<_, _> = host.into_iter().chain(given).collect();
+        let known = all.into_iter().filter(|(_, value)| !value.is_empty());
         Self { host: known.map(|(key, value)| key_value(key, value)).collect(), attributes }
     }
 
-    /// Requests of at most `max_size` bytes, each with a dictionary of its own. None if the profile
-    /// has no samples.
-    pub fn encode(&self, profile: &Profile, max_size: usize) -> Vec<ExportProfilesServiceRequest> {
+    /// `None` if the profile has no samples.
+    pub fn encode(&self, profile: &Profile) -> Option<Request> {
         let (mut resources, mut thread_names) = (Numbering::default(), Numbering::default());
         let threads = profile.window.threads.iter();
         let threads: Vec<_> = threads
@@ -112,29 +119,16 @@ impl OtlpEncoder {
 
         let resources: Vec<_> = resources.into_keys().collect();
         let thread_names: Vec<_> = thread_names.into_keys().collect();
-        let mut requests = Vec::new();
-        let mut parts = vec![&rows[..]];
-        while let Some(part) = parts.pop().filter(|part| !part.is_empty()) {
-            let request = Builder::new(self, profile, &thread_names).request(part, &resources);
-            let pieces = request.encoded_len().div_ceil(max_size);
-            if pieces > 1 && part.len() > 1 {
-                parts.extend(part.chunks(part.len().div_ceil(pieces + 1)));
-            } else {
-                requests.push(request);
-            }
-        }
-        requests
+        (!rows.is_empty())
+            .then(|| Builder::new(self, profile, &thread_names).request(&rows, &resources))
     }
 
     fn resource(&self, resource: &Resource) -> resource::Resource {
         let executable = resource.executable.as_deref();
-        let own = [
-            ("service.name", Some(resource.service.as_str())),
-            ("container.id", resource.container.as_deref()),
-            ("process.executable.name", executable.map(base_name)),
-            ("process.executable.path", executable),
-        ];
-        let own = own.into_iter().filter_map(|(key, value)| Some(key_value(key, value?)));
+        let (service, container) = (Some(resource.service.as_str()), resource.container.as_deref());
+        let own =
+            OWN_KEYS.into_iter().zip([service, container, executable.map(base_name), executable]);
+        let own = own.filter_map(|(key, value)| Some(key_value(key, value?)));
         resource::Resource {
             attributes: own.chain(self.host.iter().cloned()).collect(),
             ..<_>::default()
@@ -159,7 +153,7 @@ impl<'a> Builder<'a> {
         Self { encoder, profile, thread_names, strings, attributes, stacks }
     }
 
-    fn request(mut self, rows: &[Row], resources: &[&Resource]) -> ExportProfilesServiceRequest {
+    fn request(mut self, rows: &[Row], resources: &[&Resource]) -> Request {
         let of_resource = |rows: &[Row]| proto::ResourceProfiles {
             resource: Some(self.encoder.resource(resources[rows[0].resource as usize - 1])),
             scope_profiles: vec![proto::ScopeProfiles {
@@ -176,18 +170,19 @@ impl<'a> Builder<'a> {
         };
         let resource_profiles =
             rows.chunk_by(|a, b| a.resource == b.resource).map(of_resource).collect();
-        ExportProfilesServiceRequest { resource_profiles, dictionary: Some(self.dictionary()) }
+        Request { resource_profiles, dictionary: Some(self.dictionary()) }
     }
 
     fn cpu_profile(&mut self, rows: &[Row]) -> proto::Profile {
         let window = self.profile.window;
+        let span = window.unix_span();
         let same = rows.chunk_by(|a, b| Row { time: b.time, ..*a } == *b);
         proto::Profile {
             sample_type: Some(self.value_type("samples", "count")),
             period_type: Some(self.value_type("cpu", "nanoseconds")),
-            period: self.profile.period as i64,
-            time_unix_nano: self.profile.unix_time(window.start),
-            duration_nano: window.end - window.start,
+            period: window.period() as i64,
+            time_unix_nano: span.start,
+            duration_nano: span.end - span.start,
             profile_id: profile_id(),
             samples: same.map(|rows| self.sample(rows)).collect(),
             ..proto::Profile::default()
@@ -210,7 +205,10 @@ impl<'a> Builder<'a> {
         proto::Sample {
             stack_index: if stack == 0 { 0 } else { self.stacks.number(stack) },
             attribute_indices: attributes.map(|pair| self.attributes.number(pair)).collect(),
-            timestamps_unix_nano: rows.iter().map(|row| self.profile.unix_time(row.time)).collect(),
+            timestamps_unix_nano: rows
+                .iter()
+                .map(|row| self.profile.window.unix_time(row.time))
+                .collect(),
             ..proto::Sample::default()
         }
     }
@@ -281,7 +279,10 @@ impl<'a> Builder<'a> {
 }
 
 /// Each table starts with its zero value.
-fn table<K, T: Default>(keys: impl IntoIterator<Item = K>, entry: impl FnMut(K) -> T) -> Vec<T> {
+pub fn table<K, T: Default>(
+    keys: impl IntoIterator<Item = K>,
+    entry: impl FnMut(K) -> T,
+) -> Vec<T> {
     [T::default()].into_iter().chain(keys.into_iter().map(entry)).collect()
 }
 

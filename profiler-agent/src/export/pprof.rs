@@ -120,7 +120,7 @@ pub fn encode(profile: &Profile, chosen: &[SampleAttribute]) -> Vec<u8> {
             .iter()
             .map(|location| locations.number(*location))
             .collect(),
-        values: vec![count, count * profile.period],
+        values: vec![count, count * profile.window.period()],
         labels,
     });
     let samples = samples.collect();
@@ -166,10 +166,10 @@ pub fn encode(profile: &Profile, chosen: &[SampleAttribute]) -> Vec<u8> {
         locations,
         functions: functions.map(|(id, (name, file))| proto::Function { id, name, file }).collect(),
         strings: strings.into_table(),
-        time: profile.unix_time(profile.window.start),
+        time: profile.window.unix_span().start,
         duration: profile.window.end - profile.window.start,
         period_type: Some(cpu),
-        period: profile.period,
+        period: profile.window.period(),
     }
     .encode_to_vec()
 }

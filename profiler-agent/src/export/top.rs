@@ -1,15 +1,17 @@
 //! Prints the hottest functions of each window.
 
 use super::{Sink, printable};
+use crate::status::{Fate, Ledger};
 use crate::symbolize::{FrameType, Profile};
 use foldhash::HashMap;
 use std::fmt::Write as _;
 use std::io::Write as _;
+use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
 const ROWS: usize = 15;
 
-pub struct TopPrinter;
+pub struct TopPrinter(pub Arc<Ledger>);
 
 impl Sink for TopPrinter {
     fn take(&mut self, profile: &Profile) -> anyhow::Result<()> {
@@ -28,7 +30,7 @@ impl Sink for TopPrinter {
         let mut leaves: Vec<_> = leaves.into_iter().collect();
         leaves.sort_unstable_by(|a, b| b.1.cmp(&a.1).then_with(|| a.0.cmp(&b.0)));
 
-        let start = UNIX_EPOCH + Duration::from_nanos(profile.unix_time(window.start));
+        let start = UNIX_EPOCH + Duration::from_nanos(window.unix_span().start);
         let seconds = Duration::from_nanos(window.end - window.start).as_secs_f64();
         let mut text = format!(
             "{} +{seconds:.1}s  {}\n",
@@ -48,6 +50,7 @@ impl Sink for TopPrinter {
                 printable(function)
             )?;
         }
+        self.0.update(|totals| totals.settle(window.counts.total(), Fate::Exported));
         Ok(writeln!(std::io::stdout(), "{text}")?)
     }
 }

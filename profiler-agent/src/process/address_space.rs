@@ -42,6 +42,11 @@ impl AddressSpace {
         self.0.values()
     }
 
+    /// Roughly its share of what the map takes.
+    pub fn bytes(&self) -> usize {
+        (640 + 256 * self.0.len()) / Rc::strong_count(&self.0)
+    }
+
     /// From the highest down.
     fn overlapping(&self, range: Range<u64>) -> impl Iterator<Item = &Mapping> {
         let below_end = self.0.range(..range.end).rev().map(|(_, mapping)| mapping);

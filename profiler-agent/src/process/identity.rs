@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 use std::fs::File;
 use std::io::Read;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 const MAX_CGROUPS: usize = 4096;
 const MAX_SERVICE_NAME: usize = 255;
@@ -24,7 +24,7 @@ pub struct Identifier {
 impl Identifier {
     /// `tasks` are a thread of the process, the process, and its ancestors.
     pub fn identify(&self, tasks: &[u32], cgroup: u64) -> Identity {
-        let by_cgroup = || self.by_cgroup.lock().unwrap_or_else(PoisonError::into_inner);
+        let by_cgroup = || crate::lock(&self.by_cgroup);
         let mut own = tasks.iter().take(2);
         if let Some((identity, unified)) = own.clone().find_map(|task| of_running(*task)) {
             if unified && identity.container.is_some() {
@@ -79,9 +79,8 @@ fn of_running(task: u32) -> Option<(Identity, bool)> {
 fn service_name(name: Option<&str>, attributes: Option<&str>) -> Option<String> {
     let given = |name: &String| !name.is_empty();
     let from_attributes = || {
-        let mut pairs = attributes?.split(',').filter_map(|pair| pair.split_once('='));
-        let (_, value) = pairs.rfind(|(key, _)| key.trim() == "service.name")?;
-        Some(percent_encoding::percent_decode_str(value.trim()).decode_utf8_lossy().into_owned())
+        let pairs = crate::cli::values::pairs(attributes?).flatten();
+        pairs.filter(|(key, _)| *key == "service.name").last().map(|(_, value)| value)
     };
     let name = name.map(|name| name.trim().to_owned()).filter(given).or_else(from_attributes);
     name.filter(given).map(|name| name[..name.floor_char_boundary(MAX_SERVICE_NAME)].to_owned())

@@ -37,6 +37,7 @@ pub struct Image {
     /// The nearest first, 0 where unknown.
     pub ancestors: [u32; 3],
     pub began: u64,
+    pub first_seen: u64,
     pub last_seen: u64,
     pub exited: bool,
     /// Whether another image has its PID now.
@@ -56,6 +57,11 @@ pub struct Image {
 }
 
 impl Image {
+    /// Roughly what it takes.
+    pub fn bytes(&self) -> usize {
+        2 * size_of::<Self>() + self.space.bytes()
+    }
+
     /// Whether the kernel's table should hold it.
     pub fn is_in_kernel(&self) -> bool {
         self.token != 0 && !self.superseded

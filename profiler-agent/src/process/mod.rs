@@ -17,6 +17,7 @@ use crate::unwind::KernelTables;
 use foldhash::HashMap;
 use image::Past;
 use profiler_common::record::{Sample, ending};
+use std::cmp::Reverse;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -24,6 +25,8 @@ use std::sync::Arc;
 const KEEP_EXITED: u64 = SECOND;
 /// Whatever is forgotten of a process can be read again from `/proc`.
 const KEEP_IDLE: u64 = 300 * SECOND;
+/// The kernel does not tell of `munmap`. Reading a process again lets go of what it has unloaded.
+const KEEP_BUSY: u64 = 600 * SECOND;
 
 /// A side-band record.
 pub struct Event {
@@ -135,7 +138,8 @@ impl Processes {
 
     fn begin(&mut self, image: Image, time: u64, tables: &mut KernelTables) {
         self.last_id += 1;
-        let image = Image { id: self.last_id, began: time, last_seen: time, ..image };
+        let image =
+            Image { id: self.last_id, began: time, first_seen: time, last_seen: time, ..image };
         if let Some(old) = self.images.insert(image.pid, ImageRef::new(image.into())) {
             retire(&old, tables);
         }
@@ -145,7 +149,8 @@ impl Processes {
     fn image(&mut self, pid: u32, time: u64) -> &ImageRef {
         self.images.entry(pid).or_insert_with(|| {
             self.last_id += 1;
-            ImageRef::new(Image { id: self.last_id, pid, last_seen: time, ..<_>::default() }.into())
+            let (id, first_seen, last_seen) = (self.last_id, time, time);
+            ImageRef::new(Image { id, pid, first_seen, last_seen, ..<_>::default() }.into())
         })
     }
 
@@ -241,11 +246,15 @@ impl Processes {
         }
     }
 
-    pub fn sweep(&mut self, now: u64, tables: &mut KernelTables) {
+    pub fn sweep(&mut self, now: u64, max_bytes: usize, tables: &mut KernelTables) {
+        // To forget a process that is running would only have it read again at once.
+        let no_room = self.room_since(max_bytes).min(now.saturating_sub(KEEP_EXITED));
         self.images.retain(|_, shared| {
             let image = shared.borrow();
             let keep_for = if image.exited { KEEP_EXITED } else { KEEP_IDLE };
             let keep = now.saturating_sub(image.last_seen) < keep_for
+                && image.last_seen >= no_room
+                && now.saturating_sub(image.first_seen) < KEEP_BUSY
                 && image.degraded_at.is_none_or(|since| now.saturating_sub(since) < KEEP_IDLE);
             drop(image);
             if !keep {
@@ -254,6 +263,22 @@ impl Processes {
             keep
         });
         self.files.retain(|_, file| Arc::strong_count(file) > 1);
+    }
+
+    /// The images that were seen since this time fit into so many bytes.
+    fn room_since(&self, mut bytes: usize) -> u64 {
+        let images = self.images.values().map(|image| image.borrow());
+        let sizes = images.map(|image| (Reverse(image.last_seen), image.bytes()));
+        if sizes.clone().map(|(_, size)| size).sum::<usize>() <= bytes {
+            return 0;
+        }
+        let mut sizes: Vec<_> = sizes.collect();
+        sizes.sort_unstable();
+        let first_without = sizes.into_iter().find(|(_, size)| {
+            bytes = bytes.saturating_sub(*size);
+            bytes == 0
+        });
+        first_without.map_or(0, |(Reverse(last_seen), _)| last_seen + 1)
     }
 }
 

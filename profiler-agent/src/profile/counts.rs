@@ -18,7 +18,7 @@ pub enum Outcome {
     Overdue,
 }
 
-const CUT_REASONS: [(Outcome, &str); 8] = [
+pub const CUT_REASONS: [(Outcome, &str); 8] = [
     (Outcome::TooDeep, "too deep"),
     (Outcome::NoRule, "no rule"),
     (Outcome::UnknownCode, "unknown code"),
@@ -55,6 +55,14 @@ impl Counts {
 
     pub fn total(&self) -> u64 {
         self.outcomes.iter().sum()
+    }
+}
+
+impl std::ops::AddAssign<&Self> for Counts {
+    fn add_assign(&mut self, other: &Self) {
+        self.outcomes.iter_mut().zip(other.outcomes).for_each(|(sum, count)| *sum += count);
+        self.copied += other.copied;
+        self.lost += other.lost;
     }
 }
 

@@ -3,10 +3,12 @@
 mod counts;
 mod intern;
 mod window;
+mod windows;
 
-pub use counts::{Counts, Outcome};
+pub use counts::{CUT_REASONS, Counts, Outcome};
 pub use intern::SliceSet;
-pub use window::{Frame, SampleRow, Schedule, Thread, Window, Windows};
+pub use window::{Frame, SampleRow, Thread, Window};
+pub use windows::{Schedule, Windows};
 
 use crate::binary::{Binary, OpenFile};
 use crate::symbolize::Jit;

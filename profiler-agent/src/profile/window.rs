@@ -1,12 +1,13 @@
 //! The samples of a stretch of time, before their frames have names.
 
 use super::{Code, Counts, KernelSymbol, Outcome, Owner, SliceSet};
+use crate::limits::Effort;
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 use profiler_common::record::Sample;
-use std::collections::VecDeque;
 use std::hash::{Hash, Hasher};
+use std::ops::Range;
 use std::sync::Arc;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -81,6 +82,9 @@ pub struct Window {
     pub start: u64,
     /// Exclusive.
     pub end: u64,
+    pub effort: Effort,
+    /// What to add to times to get those of the wall clock, each from a time on.
+    pub(super) epoch_offsets: Vec<(u64, i64)>,
     pub frames: IndexSet<Frame, RandomState>,
     pub codes: HashMap<u32, Arc<Code>>,
     pub kernel_symbols: HashMap<u64, Arc<KernelSymbol>>,
@@ -93,6 +97,40 @@ pub struct Window {
 }
 
 impl Window {
+    pub fn new(Range { start, end }: Range<u64>, effort: Effort, epoch_offset: i64) -> Self {
+        Self { start, end, effort, epoch_offsets: vec![(start, epoch_offset)], ..Self::default() }
+    }
+
+    /// The nanoseconds of CPU time that a sample stands for.
+    pub fn period(&self) -> u64 {
+        crate::clock::period(self.effort.frequency)
+    }
+
+    /// In nanoseconds since 1970.
+    pub fn unix_time(&self, time: u64) -> u64 {
+        let latest = self.epoch_offsets.iter().rfind(|(since, _)| *since <= time);
+        time.saturating_add_signed(latest.map_or(0, |(_, offset)| *offset))
+    }
+
+    /// It holds the times of all samples, however the wall clock was set.
+    pub fn unix_span(&self) -> Range<u64> {
+        let edges = self.epoch_offsets.iter().flat_map(|(since, _)| [*since, since - 1]);
+        let edges =
+            edges.chain([self.end - 1]).filter(|time| (self.start..self.end).contains(time));
+        let times = edges.map(|time| self.unix_time(time));
+        times.clone().min().unwrap_or(0)..times.max().unwrap_or(0) + 1
+    }
+
+    /// Roughly what it takes, with all that it keeps alive.
+    pub fn bytes(&self) -> usize {
+        size_of::<Self>()
+            + self.stacks.bytes()
+            + size_of_val(&self.samples[..])
+            + 40 * self.frames.len()
+            + 256 * self.threads.len()
+            + 1024 * self.codes.len()
+    }
+
     pub fn kernel_frame(&mut self, address: u64) -> u32 {
         let (index, new) = self.frames.insert_full(Frame { code: Frame::KERNEL, offset: address });
         if new {
@@ -133,62 +171,5 @@ impl Window {
     pub fn name_kernel_frames(&mut self, mut name: impl FnMut(u64) -> Arc<KernelSymbol>) {
         let named = self.unnamed_kernel_addresses.drain(..).map(|address| (address, name(address)));
         self.kernel_symbols.extend(named);
-    }
-}
-
-#[derive(Clone, Copy)]
-pub struct Schedule {
-    pub start: u64,
-    pub interval: u64,
-    pub end: u64,
-}
-
-/// The windows that can still get samples, oldest first. There is always one.
-pub struct Windows {
-    open: VecDeque<Window>,
-    interval: u64,
-    planned_end: u64,
-}
-
-impl Windows {
-    pub fn new(Schedule { start, interval, end }: Schedule) -> Self {
-        let mut windows = Self { open: VecDeque::new(), interval, planned_end: end };
-        windows.begin(start);
-        windows
-    }
-
-    fn begin(&mut self, start: u64) {
-        // The last window stays open until sampling has really stopped.
-        let end = Some(start.saturating_add(self.interval)).filter(|end| *end < self.planned_end);
-        let end = end.unwrap_or(u64::MAX);
-        self.open.push_back(Window { start, end, ..Window::default() });
-    }
-
-    pub fn at(&mut self, time: u64) -> &mut Window {
-        while let Some(end) = self.open.back().map(|last| last.end).filter(|end| *end <= time) {
-            self.begin(end);
-        }
-        let index = self.open.partition_point(|window| window.end <= time);
-        &mut self.open[index]
-    }
-
-    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Window> {
-        self.open.iter_mut()
-    }
-
-    pub fn next_end(&self) -> u64 {
-        self.open[0].end
-    }
-
-    /// Takes the oldest window, if all its samples are from before this time.
-    pub fn close(&mut self, settled: u64) -> Option<Window> {
-        self.at(settled);
-        self.open.pop_front_if(|window| window.end <= settled)
-    }
-
-    /// Takes all windows, and ends the last one now.
-    pub fn close_all(mut self, now: u64) -> impl Iterator<Item = Window> {
-        self.at(now).end = now + 1;
-        self.open.into_iter()
     }
 }

@@ -1,6 +1,6 @@
 //! A running reader, as the agent sees it. Dropping it ends the process.
 
-use super::{Channel, Role};
+use super::{Channel, Orders};
 use crate::expendable::Expendable;
 use clap::ValueEnum;
 use std::io;
@@ -8,7 +8,18 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
+use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
+
+fn running() -> MutexGuard<'static, Vec<u32>> {
+    static RUNNING: Mutex<Vec<u32>> = Mutex::new(Vec::new());
+    crate::lock(&RUNNING)
+}
+
+/// Of all readers.
+pub fn pids() -> Vec<u32> {
+    running().clone()
+}
 
 pub struct Child {
     pub channel: Channel,
@@ -19,7 +30,7 @@ pub struct Child {
 impl Child {
     /// With no timeout, the channel never blocks.
     pub fn start(
-        role: Role,
+        Orders { role, max_heap }: Orders,
         timeout: Option<Duration>,
         expendable: &Expendable,
     ) -> io::Result<Self> {
@@ -32,6 +43,7 @@ impl Child {
             .arg0("profiler-agent")
             .arg("reader")
             .args(role.to_possible_value().as_ref().map(|role| role.get_name()))
+            .arg(max_heap.to_string())
             .env_clear()
             .current_dir("/")
             .stdin(OwnedFd::from(theirs))
@@ -39,6 +51,7 @@ impl Child {
             .stderr(if verbose { Stdio::inherit() } else { Stdio::null() })
             .process_group(0)
             .spawn()?;
+        running().push(process.id());
         let channel = Channel::to_reader(ours.into());
         Ok(Self { channel, process: Some(process), expendable: expendable.clone() })
     }
@@ -47,6 +60,7 @@ impl Child {
 impl Drop for Child {
     fn drop(&mut self) {
         if let Some(mut process) = self.process.take() {
+            running().retain(|pid| *pid != process.id());
             process.kill().ok();
             // One that hangs in a file system may take its time to die.
             self.expendable.spawn(move || drop(process.wait()));

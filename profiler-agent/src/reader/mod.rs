@@ -6,11 +6,12 @@ mod channel;
 mod child;
 mod mapped;
 mod name_server;
+mod pages;
 mod rule_client;
 mod rule_server;
 mod sandbox;
 
-pub use child::Child;
+pub use child::{Child, pids};
 pub use mapped::Source;
 pub use name_server::{Detail, NameReply, NameRequest, Named, NamedFunction, Wants};
 pub use rule_client::{Opened, RuleClient};
@@ -25,13 +26,21 @@ pub enum Role {
     Names,
 }
 
+/// What a reader is started with.
+#[derive(Clone, Copy, clap::Args)]
+pub struct Orders {
+    pub role: Role,
+    /// In bytes. A reader that needs more ends.
+    pub max_heap: usize,
+}
+
 /// The life of a reader. It ends when the agent closes the socket on its standard input.
-pub fn serve(role: Role) -> Result<()> {
+pub fn serve(orders: Orders) -> Result<()> {
     let channel = Channel::new(std::io::stdin().as_fd().try_clone_to_owned()?);
-    let pages = mapped::FilePages::open()?;
-    sandbox::enter(role)?;
-    match role {
-        Role::Rules => rule_server::serve(channel, pages),
-        Role::Names => name_server::serve(channel, pages),
+    pages::prepare()?;
+    sandbox::enter(orders)?;
+    match orders.role {
+        Role::Rules => rule_server::serve(channel),
+        Role::Names => name_server::serve(channel, orders.max_heap),
     }
 }

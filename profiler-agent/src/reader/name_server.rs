@@ -1,20 +1,19 @@
 //! The name reader: functions, files, lines and inlined calls for addresses.
 
-use super::Channel;
-use super::mapped::{FilePages, Source};
+use super::{Channel, Source, pages};
 use crate::binary::Stamp;
 use crate::symbolize::{ElfNames, NameCollector, PerfMap};
 use crate::{clock, memory};
 use anyhow::Result;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
+use std::fs::File;
 
-/// Above this, what has been parsed of the files used longest ago is dropped.
-const HEAP_BUDGET: usize = 64 << 20;
-/// So it is for a file that has had no new addresses for this long.
+/// What has been parsed of a file is dropped when it has had no new addresses for this long.
 const IDLE: u64 = 25 * clock::SECOND;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// The most first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Detail {
     Lines,
     Functions,
@@ -69,75 +68,81 @@ pub struct NamedFunction {
     pub is_go: bool,
 }
 
-pub fn serve(mut channel: Channel, mut pages: FilePages) -> Result<()> {
-    // With the time of their last use.
-    let mut files: HashMap<u32, (ElfNames, Stamp, u64)> = HashMap::default();
-    let mut perf_maps: HashMap<u32, PerfMap> = HashMap::default();
+struct Opened {
+    names: ElfNames,
+    stamp: Stamp,
+    last_use: u64,
+}
+
+#[derive(Default)]
+struct Server {
+    files: HashMap<u32, Opened>,
+    perf_maps: HashMap<u32, PerfMap>,
+}
+
+pub fn serve(mut channel: Channel, max_heap: usize) -> Result<()> {
+    let mut server = Server::default();
     while let Ok(request) = channel.receive() {
+        let file = channel.take_file().ok();
+        let reply = pages::watching(|| server.answer(request, file));
+        channel.send(&reply.unwrap_or(NameReply::Refused), None)?;
+        // The other half is room for the next file.
+        server.shrink_to(max_heap / 2);
+    }
+    Ok(())
+}
+
+impl Server {
+    fn answer(&mut self, request: NameRequest, file: Option<File>) -> Option<NameReply> {
+        let Self { files, perf_maps } = self;
         let now = clock::now();
-        let reads_much = matches!(request, NameRequest::Name(..) | NameRequest::OfferScratch(_));
-        let accepted = |names: &ElfNames| NameReply::Accepted(names.wants());
-        let reply = match request {
+        let (id, taken) = match request {
             NameRequest::Open(id, stamp) => {
-                let names = Source::new(channel.take_file()?).map(ElfNames::new);
-                names.map(|names| {
-                    accepted(&files.entry(id).insert_entry((names, stamp, now)).get().0)
-                })
+                let names = ElfNames::new(Source::new(file?)?);
+                files.insert(id, Opened { names, stamp, last_use: now });
+                (id, true)
             }
             NameRequest::OfferDebugFile(id) => {
-                let offer = Source::new(channel.take_file()?).zip(files.get_mut(&id));
-                offer.and_then(|(file, (names, ..))| {
-                    names.offer_debug_file(file).then(|| accepted(names))
-                })
+                (id, files.get_mut(&id)?.names.offer_debug_file(Source::new(file?)?))
             }
             NameRequest::OfferSupplement(id) => {
-                let offer = Source::new(channel.take_file()?).zip(files.get_mut(&id));
-                offer.and_then(|(file, (names, ..))| {
-                    names.offer_supplement(file).then(|| accepted(names))
-                })
+                (id, files.get_mut(&id)?.names.offer_supplement(Source::new(file?)?))
             }
             NameRequest::OfferScratch(id) => {
-                let scratch = channel.take_file()?;
-                files.get_mut(&id).map(|(names, ..)| {
-                    names.offer_scratch(scratch);
-                    accepted(names)
-                })
+                files.get_mut(&id)?.names.offer_scratch(file?);
+                (id, true)
             }
             NameRequest::NameGenerated(id, addresses) => {
                 let perf_map = perf_maps.entry(id).or_default();
-                perf_map.catch_up(&channel.take_file()?);
-                Some(NameReply::Named(NameCollector::name_all(&addresses, |a, to| {
-                    perf_map.name(a, to)
-                })))
+                perf_map.catch_up(&file?);
+                let named = NameCollector::name_all(&addresses, |a, to| perf_map.name(a, to));
+                return Some(NameReply::Named(named));
             }
             NameRequest::Name(id, detail, addresses) => {
-                files.get_mut(&id).and_then(|(names, stamp, used)| {
-                    *used = now;
-                    names.name_all(&addresses, detail, *stamp).map(NameReply::Named)
-                })
+                let Opened { names, stamp, last_use } = files.get_mut(&id)?;
+                *last_use = now;
+                return names.name_all(&addresses, detail, *stamp).map(NameReply::Named);
             }
             NameRequest::Rest(closed) => {
                 files.retain(|id, _| !closed.contains(id));
                 perf_maps.retain(|id, _| !closed.contains(id));
-                let idle = files.values_mut().filter(|(.., used)| used + IDLE < now);
-                idle.for_each(|(names, ..)| names.forget_parsed());
+                let idle = files.values_mut().filter(|file| file.last_use + IDLE < now);
+                idle.for_each(|file| file.names.forget_parsed());
+                pages::release();
                 memory::release_free_heap();
-                None
+                return None;
             }
         };
-        channel.send(&reply.unwrap_or(NameReply::Refused), None)?;
-        if reads_much {
-            pages.release();
-        }
+        taken.then(|| NameReply::Accepted(files[&id].names.wants()))
+    }
 
-        while memory::heap_in_use() > HEAP_BUDGET
-            && let Some((names, ..)) = files
-                .values_mut()
-                .filter(|(names, ..)| names.is_parsed())
-                .min_by_key(|(.., used)| *used)
+    /// Drops what has been parsed of the files used longest ago.
+    fn shrink_to(&mut self, bytes: usize) {
+        while memory::heap_in_use() > bytes
+            && let parsed = self.files.values_mut().filter(|file| file.names.is_parsed())
+            && let Some(file) = parsed.min_by_key(|file| file.last_use)
         {
-            names.forget_parsed();
+            file.names.forget_parsed();
         }
     }
-    Ok(())
 }

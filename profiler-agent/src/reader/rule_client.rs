@@ -1,7 +1,7 @@
 //! Puts the engine's questions to the rule reader, without ever waiting for it.
 
 use super::rule_server::{RuleReply, RuleRequest};
-use super::{Child, Role};
+use super::{Child, Orders, Role};
 use crate::binary::{Description, OpenFile};
 use crate::clock::SECOND;
 use crate::engine::{Answer, Question};
@@ -18,6 +18,8 @@ const TIMEOUT: u64 = 3 * SECOND;
 /// Few enough that sending never blocks.
 const MAX_IN_FLIGHT: usize = 64;
 const REST_INTERVAL: u64 = 2 * SECOND;
+/// With more files than this, the reader only keeps those that are in use.
+const MAX_IDLE_FILES: usize = 256;
 /// A file is given up once the reader has died on it this often. Once may be chance.
 const MAX_CRASHES: u8 = 2;
 
@@ -34,6 +36,7 @@ struct Entry {
     file: Weak<OpenFile>,
     state: State,
     crashes: u8,
+    last_use: u64,
 }
 
 enum Job {
@@ -49,6 +52,7 @@ enum Sent {
 
 pub struct RuleClient {
     child: Option<Child>,
+    orders: Orders,
     expendable: Expendable,
     on_opened: Arc<dyn Fn(Opened) + Send + Sync>,
     files: HashMap<u64, Entry>,
@@ -65,9 +69,14 @@ pub struct RuleClient {
 
 impl RuleClient {
     /// What `on_opened` gets, on another thread, must be brought to [`Self::opened`].
-    pub fn new(expendable: Expendable, on_opened: impl Fn(Opened) + Send + Sync + 'static) -> Self {
+    pub fn new(
+        max_heap: usize,
+        expendable: Expendable,
+        on_opened: impl Fn(Opened) + Send + Sync + 'static,
+    ) -> Self {
         Self {
             child: None,
+            orders: Orders { role: Role::Rules, max_heap },
             expendable,
             on_opened: Arc::new(on_opened),
             files: HashMap::default(),
@@ -83,8 +92,14 @@ impl RuleClient {
 
     pub fn ask(&mut self, question: Question, now: u64) {
         let file = question.file();
-        let new = || Entry { file: Arc::downgrade(file), state: State::Closed, crashes: 0 };
+        let new = || Entry {
+            file: Arc::downgrade(file),
+            state: State::Closed,
+            crashes: 0,
+            last_use: now,
+        };
         let entry = self.files.entry(file.serial).or_insert_with(new);
+        entry.last_use = now;
         match entry.state {
             _ if entry.crashes >= MAX_CRASHES => return self.fail(question),
             State::Open => return self.queue.push_back(Job::Ask(question)),
@@ -206,8 +221,12 @@ impl RuleClient {
         }
 
         if self.in_flight.is_empty() && self.last_rest + REST_INTERVAL <= now {
-            self.last_rest = now;
-            let unused = self.files.extract_if(|_, entry| entry.file.strong_count() == 0);
+            let since = std::mem::replace(&mut self.last_rest, now);
+            let crowded = self.files.len() > MAX_IDLE_FILES;
+            let unused = self.files.extract_if(|_, entry| {
+                let idle = matches!(entry.state, State::Open) && entry.last_use < since;
+                entry.file.strong_count() == 0 || (crowded && idle)
+            });
             let closed: Vec<_> = unused.map(|(serial, _)| serial).collect();
             if self.child.is_some() && (std::mem::take(&mut self.has_worked) || !closed.is_empty())
             {
@@ -232,7 +251,7 @@ impl RuleClient {
             let child = match &mut self.child {
                 Some(child) => child,
                 none => {
-                    let child = Child::start(Role::Rules, None, &self.expendable)?;
+                    let child = Child::start(self.orders, None, &self.expendable)?;
                     watch(child.channel.as_fd())?;
                     none.insert(child)
                 }

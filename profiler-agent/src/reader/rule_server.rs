@@ -1,7 +1,6 @@
 //! The rule reader: describes files, and makes the rules for stretches of them.
 
-use super::Channel;
-use super::mapped::{FilePages, Source};
+use super::{Channel, Source, pages};
 use crate::binary::{Description, Stamp, elf};
 use crate::unwind::{Row, RuleSource, Storage};
 use anyhow::Result;
@@ -43,22 +42,20 @@ impl Opened {
     /// `None` if the file has been written to, and so no longer holds the code that was sampled.
     fn read<T>(&self, read: impl FnOnce(&[u8], &Parsed) -> T) -> Option<T> {
         self.with_dependent(|(source, stamp, _), parsed| {
-            source.while_unchanged(*stamp, || read(&source.data, parsed))
+            source.while_unchanged(*stamp, || pages::watching(|| read(&source.data, parsed)))
         })
     }
 }
 
-pub fn serve(mut channel: Channel, mut pages: FilePages) -> Result<()> {
+pub fn serve(mut channel: Channel) -> Result<()> {
     let mut files: HashMap<u64, Opened> = HashMap::default();
     while let Ok(request) = channel.receive() {
         let reply = match request {
             RuleRequest::Open(serial, stamp) => {
                 if let Some(source) = Source::new(channel.take_file()?) {
                     let owner = (source, stamp, Storage::new());
-                    files.insert(
-                        serial,
-                        Opened::new(owner, |(source, _, s)| RuleSource::new(&source.data, s)),
-                    );
+                    let open = || Opened::new(owner, |(file, _, s)| RuleSource::new(&file.data, s));
+                    files.insert(serial, pages::watching(open));
                 }
                 RuleReply::Done
             }
@@ -76,7 +73,7 @@ pub fn serve(mut channel: Channel, mut pages: FilePages) -> Result<()> {
             }
             RuleRequest::Rest(closed) => {
                 files.retain(|serial, _| !closed.contains(serial));
-                pages.release();
+                pages::release();
                 crate::memory::release_free_heap();
                 RuleReply::Done
             }

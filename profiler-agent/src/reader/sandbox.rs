@@ -1,6 +1,6 @@
 //! Takes from a reader all but memory, its socket, and the descriptors that come over that.
 
-use super::Role;
+use super::{Orders, Role};
 use anyhow::{Result, ensure};
 use rustix::process::{Gid, Resource, Rlimit, Uid};
 use rustix::thread::{CapabilitySet, CapabilitySets};
@@ -11,7 +11,6 @@ use std::os::fd::AsRawFd;
 use std::path::PathBuf;
 
 const NOBODY: u32 = 65534;
-const MAX_HEAP: u64 = 512 << 20;
 const MAX_FILE: u64 = 1 << 30;
 
 const ALLOWED: &[libc::c_long] = &[
@@ -37,17 +36,18 @@ const ALLOWED: &[libc::c_long] = &[
     libc::SYS_rt_sigprocmask,
     libc::SYS_rt_sigreturn,
     libc::SYS_sendmsg,
+    libc::SYS_setitimer,
     libc::SYS_sigaltstack,
     libc::SYS_write,
 ];
 
-pub fn enter(role: Role) -> Result<()> {
+pub fn enter(Orders { role, max_heap }: Orders) -> Result<()> {
     rustix::thread::set_name(match role {
         Role::Rules => c"profiler-rules",
         Role::Names => c"profiler-names",
     })?;
     for (resource, limit) in
-        [(Resource::Data, MAX_HEAP), (Resource::Fsize, MAX_FILE), (Resource::Core, 0)]
+        [(Resource::Data, max_heap as u64), (Resource::Fsize, MAX_FILE), (Resource::Core, 0)]
     {
         let limit =
             Some(rustix::process::getrlimit(resource).current.map_or(limit, |old| old.min(limit)));
@@ -75,10 +75,10 @@ pub fn enter(role: Role) -> Result<()> {
     Ok(seccompiler::apply_filter(&BpfProgram::try_from(filter)?)?)
 }
 
-fn handle(signal: c_int, handler: libc::sighandler_t) -> Result<()> {
-    // SAFETY: all zero is a valid action, and the one handler takes the arguments of `SA_SIGINFO`.
+pub fn handle(signal: c_int, handler: libc::sighandler_t) -> Result<()> {
+    // SAFETY: all zero is a valid action, and no handler takes more than the arguments of `SA_SIGINFO`.
     let status = unsafe {
-        let (sa_sigaction, sa_flags) = (handler, libc::SA_SIGINFO);
+        let (sa_sigaction, sa_flags) = (handler, libc::SA_SIGINFO | libc::SA_RESTART);
         let action = libc::sigaction { sa_sigaction, sa_flags, ..std::mem::zeroed() };
         libc::sigaction(signal, &action, std::ptr::null_mut())
     };

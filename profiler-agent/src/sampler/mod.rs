@@ -6,12 +6,14 @@ mod kernel_names;
 mod perf_event;
 mod selection;
 mod side_band;
+mod sizes;
 
 pub use host::check_privileges;
 pub use selection::Selection;
+pub use sizes::Sizes;
 
 use crate::clock;
-use crate::engine::Engine;
+use crate::engine::{Engine, Intake};
 use crate::process::{Change, Event};
 use crate::unwind::SharedTables;
 use anyhow::{Context, Result, anyhow, ensure};
@@ -41,6 +43,7 @@ pub struct Sampler {
     side_band: SideBand,
     records: Vec<u8>,
     lost: u64,
+    pub sizes: Sizes,
     frequency: u32,
     unwinds: bool,
 }
@@ -101,6 +104,7 @@ impl Sampler {
             side_band: SideBand::default(),
             records: Vec::new(),
             lost: 0,
+            sizes,
             frequency,
             unwinds,
         };
@@ -114,6 +118,15 @@ impl Sampler {
             .context("cannot start sampling")
     }
 
+    pub fn set_frequency(&mut self, frequency: u32) {
+        if std::mem::replace(&mut self.frequency, frequency) != frequency {
+            for event in &self.events {
+                // It only fails for a period that no frequency gives.
+                event.set_period(clock::period(frequency)).ok();
+            }
+        }
+    }
+
     /// Descriptors that signal, by an edge, that it is time to drain.
     pub fn wakers(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         self.events.iter().map(AsFd::as_fd).chain([self.samples.as_fd()])
@@ -125,7 +138,7 @@ impl Sampler {
     }
 
     /// Hands the engine all that has happened up to a time, which it returns.
-    pub fn drain(&mut self, engine: &mut Engine) -> u64 {
+    pub fn drain(&mut self, engine: &mut impl Intake) -> u64 {
         let horizon = clock::now();
         drain_rings(&self.events, &mut self.records, &mut self.side_band, engine);
         let mut caught_up = false;
@@ -187,7 +200,7 @@ fn drain_rings(
     events: &[PerfEvent],
     records: &mut Vec<u8>,
     decoded: &mut SideBand,
-    to: &mut Engine,
+    to: &mut impl Intake,
 ) {
     for event in events {
         let whole = event.drain(records);
@@ -202,21 +215,6 @@ fn drain_rings(
         }
     }
     to.take_events(clock::now(), decoded.events.drain(..));
-}
-
-struct Sizes {
-    ring: u32,
-    side_band: usize,
-    chunks: u32,
-}
-
-impl Sizes {
-    fn new(cpus: usize, frequency: u32) -> Self {
-        // Room for a second of ordinary samples, and for a few copies of deep stacks.
-        let ring = (cpus * frequency as usize * 512).next_power_of_two().clamp(2 << 20, 16 << 20);
-        let side_band = if cpus <= 32 { 256 << 10 } else { 64 << 10 };
-        Self { ring: ring as u32, side_band, chunks: (24 + 4 * cpus).min(128) as u32 }
-    }
 }
 
 #[repr(transparent)]

@@ -59,6 +59,11 @@ impl PerfEvent {
         check(unsafe { request(self.fd.as_raw_fd(), 0) }).map(drop)
     }
 
+    pub fn set_period(&self, period: u64) -> io::Result<()> {
+        // SAFETY: the descriptor is an open perf event, and the call reads one word at the address.
+        check(unsafe { ioctls::PERIOD(self.fd.as_raw_fd(), (&raw const period) as u64) }).map(drop)
+    }
+
     /// Replaces `records` with the ring's content. Returns false if the ring was so full that
     /// records may have been lost, of which the kernel itself only tells with its next one.
     pub fn drain(&self, records: &mut Vec<u8>) -> bool {

@@ -19,9 +19,10 @@ pub use perf_map::{Jit, PerfMap, PerfMapPlace};
 pub use profile::{FrameType, Location, Module, Profile};
 
 use crate::binary::{Segment, base_name};
-use crate::clock::{self, MILLISECOND};
 use crate::expendable::Expendable;
+use crate::limits::Budget;
 use crate::profile::{Code, Frame, SliceSet, Window};
+use crate::reader::Detail;
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use indexmap::IndexSet;
@@ -30,8 +31,6 @@ use names::Names;
 use sha2::{Digest, Sha256};
 use std::time::Duration;
 
-/// When the names have grown past this, they are forgotten and found again as they are needed.
-const MAX_NAME_BYTES: usize = 16 << 20;
 /// So that no one request takes long.
 const BATCH: usize = 4096;
 
@@ -39,8 +38,10 @@ pub struct Symbolizer {
     client: NameClient,
     names: Names,
     kernel: Option<KernelImage>,
-    period: u64,
-    epoch_offset: i64,
+    /// When the names have grown past this, they are forgotten and found again as they are needed.
+    max_name_bytes: usize,
+    /// Whether the last window was to have lines.
+    lines: bool,
 }
 
 struct KernelImage {
@@ -70,19 +71,19 @@ impl KernelImage {
 }
 
 impl Symbolizer {
-    pub fn new(expendable: Expendable, sources: DebugSources, period: u64) -> Self {
+    pub fn new(expendable: Expendable, sources: DebugSources, budget: &Budget) -> Self {
         Self {
-            client: NameClient::new(expendable, sources),
+            client: NameClient::new(budget.name_reader, expendable, sources),
             names: Names::default(),
             kernel: KernelImage::read(),
-            period,
-            epoch_offset: clock::epoch_offset(),
+            max_name_bytes: budget.names,
+            lines: true,
         }
     }
 
     /// Starts the downloads that a window calls for, and waits so long for them.
     pub fn wait_for_downloads(&mut self, window: &Window, patience: Duration) {
-        self.look_up_new_frames(window);
+        self.look_up_new_frames(window, || false);
         self.take_downloads(patience);
     }
 
@@ -93,14 +94,14 @@ impl Symbolizer {
         }
     }
 
-    pub fn name<'a>(&'a mut self, window: &'a Window) -> Profile<'a> {
-        // Windows join exactly, unless the wall clock has been set.
-        let epoch_offset = clock::epoch_offset();
-        if epoch_offset.abs_diff(self.epoch_offset) > MILLISECOND {
-            self.epoch_offset = epoch_offset;
-        }
+    /// While `hurried` holds, addresses that are new stay unnamed.
+    pub fn name<'a>(&'a mut self, window: &'a Window, hurried: impl Fn() -> bool) -> Profile<'a> {
         self.take_downloads(Duration::ZERO);
-        let generated = self.look_up_new_frames(window);
+        if !std::mem::replace(&mut self.lines, window.effort.lines) && self.lines {
+            self.names = Names::default();
+            self.client.close_all();
+        }
+        let generated = self.look_up_new_frames(window, hurried);
 
         let mut modules = IndexSet::<_, RandomState>::default();
         let mut locations = IndexSet::<_, RandomState>::default();
@@ -125,13 +126,15 @@ impl Symbolizer {
             names,
             modules: modules.into_iter().collect(),
             locations: locations.into_iter().collect(),
-            period: self.period,
-            epoch_offset: self.epoch_offset,
         }
     }
 
     /// Returns the lines of generated code, which are not kept: a JIT reuses its addresses.
-    fn look_up_new_frames(&mut self, window: &Window) -> HashMap<Frame, u32> {
+    fn look_up_new_frames(
+        &mut self,
+        window: &Window,
+        hurried: impl Fn() -> bool,
+    ) -> HashMap<Frame, u32> {
         let mut new = HashMap::<u32, Vec<u64>>::default();
         for frame in &window.frames {
             if !self.names.known.contains_key(&(frame.code, frame.offset as u32)) {
@@ -139,7 +142,8 @@ impl Symbolizer {
             }
         }
         let mut generated = HashMap::default();
-        for (id, mut offsets) in new {
+        let detail = if self.lines { Detail::Lines } else { Detail::Functions };
+        for (id, mut offsets) in new.into_iter().take_while(|_| !hurried()) {
             offsets.sort_unstable();
             match window.codes.get(&id).map(|code| &**code) {
                 Some(Code::Elf { binary, file }) => {
@@ -148,7 +152,9 @@ impl Symbolizer {
                     });
                     for batch in located.collect::<Vec<_>>().chunks(BATCH) {
                         let addresses = batch.iter().map(|(_, address)| *address).collect();
-                        let Some(named) = self.client.name(binary, file, addresses) else { break };
+                        let Some(named) = self.client.name(binary, file, addresses, detail) else {
+                            break;
+                        };
                         let lines = self.names.add_all(&named);
                         self.names
                             .known
@@ -169,7 +175,7 @@ impl Symbolizer {
 
     /// Call between windows.
     pub fn rest(&mut self) {
-        if self.names.bytes() > MAX_NAME_BYTES {
+        if self.names.bytes() > self.max_name_bytes {
             self.names = Names::default();
         }
         self.client.rest();
@@ -183,7 +189,13 @@ fn locate<'a>(
     kernel: Option<&'a KernelImage>,
     generated: &HashMap<Frame, u32>,
 ) -> (Option<Module<'a>>, Location) {
-    let bare = |lines| Location { frame_type: FrameType::Native, module: None, address: 0, lines };
+    let bare = |lines| Location {
+        frame_type: FrameType::Native,
+        module: None,
+        address: 0,
+        lines,
+        named: false,
+    };
     let path = match window.codes.get(&frame.code).map(|code| &**code) {
         Some(Code::Elf { binary, .. }) => {
             if let Some((segment, address)) = binary.facts.locate(frame.offset) {
@@ -199,27 +211,35 @@ fn locate<'a>(
                     go_build_id: binary.facts.go_build_id.as_deref(),
                 };
                 let frame_type = if is_go { FrameType::Go } else { FrameType::Native };
-                return (Some(module), Location { frame_type, address, ..bare(lines) });
+                return (
+                    Some(module),
+                    Location { frame_type, address, named: lines != 0, ..bare(lines) },
+                );
             }
             &binary.path
         }
         Some(Code::Unreadable { path, .. }) => path,
         Some(Code::Generated(_)) => {
             let lines = generated.get(&frame).copied().filter(|lines| *lines != 0);
-            return (None, bare(lines.unwrap_or_else(|| names.add_plain("[generated]", ""))));
+            let location = bare(lines.unwrap_or_else(|| names.add_plain("[generated]", "")));
+            return (None, Location { named: lines.is_some(), ..location });
         }
         None if frame == Frame::CUT => return (None, bare(names.add_plain("[cut]", ""))),
         None => {
             let symbol = window.kernel_symbols.get(&frame.offset);
             let module =
                 kernel.filter(|_| symbol.is_some_and(|s| s.in_image)).map(KernelImage::module);
-            let lines = match symbol.filter(|symbol| !symbol.name.is_empty()) {
+            let named = symbol.is_some_and(|symbol| !symbol.name.is_empty());
+            let lines = match symbol.filter(|_| named) {
                 Some(symbol) => names.add_plain(&symbol.name, &symbol.module),
                 None if module.is_some() => 0,
                 None => names.add_plain("[kernel]", ""),
             };
             let address = symbol.map_or(0, |symbol| symbol.address);
-            return (module, Location { frame_type: FrameType::Kernel, address, ..bare(lines) });
+            return (
+                module,
+                Location { frame_type: FrameType::Kernel, address, named, ..bare(lines) },
+            );
         }
     };
     (None, bare(names.add_plain(&format!("{}+{:#x}", base_name(path), frame.offset), "")))

@@ -5,7 +5,7 @@ use super::debuginfod::Debuginfod;
 use super::perf_map::Jit;
 use crate::binary::{Binary, OpenFile};
 use crate::expendable::Expendable;
-use crate::reader::{Child, Detail, NameReply, NameRequest, Named, Role};
+use crate::reader::{Child, Detail, NameReply, NameRequest, Named, Orders, Role};
 use foldhash::HashMap;
 use rustix::fs::{Mode, OFlags};
 use std::ffi::OsStr;
@@ -39,6 +39,7 @@ pub struct DebugSources {
 
 pub struct NameClient {
     child: Option<Child>,
+    orders: Orders,
     expendable: Expendable,
     folders: DebugFolders,
     debuginfod: Option<Debuginfod>,
@@ -47,11 +48,12 @@ pub struct NameClient {
 }
 
 impl NameClient {
-    pub fn new(expendable: Expendable, sources: DebugSources) -> Self {
+    pub fn new(max_heap: usize, expendable: Expendable, sources: DebugSources) -> Self {
         let DebugSources { mut folders, debuginfod } = sources;
         folders.extend(debuginfod.as_ref().map(|debuginfod| debuginfod.folder().into()));
         let (folders, (open, penalties)) = (DebugFolders::new(folders), Default::default());
-        Self { child: None, expendable, folders, debuginfod, open, penalties }
+        let orders = Orders { role: Role::Names, max_heap };
+        Self { child: None, orders, expendable, folders, debuginfod, open, penalties }
     }
 
     /// The binaries whose debug files have been downloaded, and that can be named better now.
@@ -59,6 +61,10 @@ impl NameClient {
         let arrived = self.debuginfod.as_mut().map_or(Vec::new(), |d| d.arrivals(patience));
         self.close(arrived.clone());
         arrived
+    }
+
+    pub fn close_all(&mut self) {
+        self.close(self.open.keys().copied().collect());
     }
 
     fn close(&mut self, mut ids: Vec<u32>) {
@@ -74,11 +80,12 @@ impl NameClient {
         binary: &Binary,
         file: &Arc<OpenFile>,
         addresses: Vec<u64>,
+        wanted: Detail,
     ) -> Option<Named> {
         let (mut crashed_before, mut refused_before) = (false, false);
         loop {
             let detail =
-                self.penalties.get(&binary.id).map_or(Detail::Lines, |(detail, _)| *detail);
+                self.penalties.get(&binary.id).map_or(wanted, |(detail, _)| wanted.max(*detail));
             if detail == Detail::Nothing {
                 return None;
             }
@@ -179,7 +186,7 @@ impl NameClient {
 
     /// After a failure, the next call starts a new reader.
     fn call(&mut self, request: &NameRequest, file: Option<File>) -> io::Result<NameReply> {
-        let start = || Child::start(Role::Names, Some(REPLY_TIMEOUT), &self.expendable);
+        let start = || Child::start(self.orders, Some(REPLY_TIMEOUT), &self.expendable);
         let child = self.child.take().map_or_else(start, Ok);
         let sent =
             child.and_then(|child| child.channel.send(request, file.as_ref()).map(|()| child));

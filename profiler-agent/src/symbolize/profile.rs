@@ -40,6 +40,8 @@ pub struct Location {
     pub address: u64,
     /// Only a location in a module can have none.
     pub lines: u32,
+    /// Whether the lines are those of a function, and no stand-in.
+    pub named: bool,
 }
 
 pub struct Profile<'a> {
@@ -48,9 +50,6 @@ pub struct Profile<'a> {
     /// Each is distinct, as is each location and stack.
     pub modules: Vec<Module<'a>>,
     pub locations: Vec<Location>,
-    /// The nanoseconds of CPU time that a sample stands for.
-    pub period: u64,
-    pub epoch_offset: i64,
     /// Indexes into `locations`, leaf first.
     pub(super) stacks: SliceSet<u32>,
     /// For each stack of the window, which may differ in nothing that a location shows.
@@ -75,8 +74,13 @@ impl Profile<'_> {
         self.names.lines(location.lines)
     }
 
-    pub fn unix_time(&self, time: u64) -> u64 {
-        time.saturating_add_signed(self.epoch_offset)
+    /// Of the frames of all samples: how many there are, and how many have a name.
+    pub fn count_frames(&self) -> (u64, u64) {
+        let named =
+            |stack: &[u32]| stack.iter().filter(|l| self.locations[**l as usize].named).count();
+        let counts: Vec<_> = self.stacks.iter().map(|stack| (stack.len(), named(stack))).collect();
+        let counts = self.window.samples.iter().map(|row| counts[self.stack_number(row) as usize]);
+        counts.fold((0, 0), |sum, (all, named)| (sum.0 + all as u64, sum.1 + named as u64))
     }
 
     /// What stands in for the name of a location that has none: its file and ELF address.

@@ -34,7 +34,7 @@ pub struct StackCopy {
 
 impl StackCopy {
     pub fn size(&self) -> usize {
-        self.pages.len() * PAGE_SIZE
+        size_of::<Self>() + self.pages.len() * PAGE_SIZE
     }
 
     /// Gives up the bytes. The frame at the cursor can still be named.

@@ -21,7 +21,7 @@ fn bad_input_gets_one_clear_line() {
         ("$TEST_AGENT run --cgroup /no/such".into(), "no cgroup \"/no/such\""),
         ("$TEST_AGENT run --cgroup /tmp".into(), "not a folder of the cgroup v2 tree"),
         ("$TEST_AGENT run --otlp-endpoint 'http://a b'".into(), "not a URL"),
-        ("$TEST_AGENT run --otlp-endpoint ftp://127.0.0.1".into(), "unknown scheme"),
+        ("$TEST_AGENT run --otlp-endpoint ftp://127.0.0.1".into(), "scheme must be"),
         ("$TEST_AGENT run --interval 0s".into(), "more than 0"),
         ("$TEST_AGENT run --frequncy 5".into(), "--frequency"),
         ("$TEST_AGENT record".into(), "--output"),

@@ -185,8 +185,14 @@ fn an_unreachable_collector_never_stops_the_sampling() {
 fn a_window_too_large_for_one_request_is_split() {
     let workshop = Workshop::compile("maze");
     let receiver = Receiver::start(0);
-    let options =
-        ["run", "--frequency", "2000", "--interval", "1h", "--log-level=debug", "--otlp-endpoint"];
+    let options = [
+        "run",
+        "--frequency=2000",
+        "--interval=1h",
+        "--log-level=debug",
+        "--memory-limit=4G",
+        "--otlp-endpoint",
+    ];
     let agent = start(agent(&options).arg(receiver.url()));
     run(&mut workshop.command("./maze 900 2000 & ./maze 900 2000; wait"));
     let agent = agent.stop(Signal::TERM);

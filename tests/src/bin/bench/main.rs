@@ -4,6 +4,7 @@ mod contender;
 mod impact;
 mod measure;
 mod quality;
+mod replay;
 mod scaling;
 mod scenario;
 mod table;
@@ -52,10 +53,18 @@ enum Part {
     Impact,
     /// What ten times the work costs
     Scaling,
+    /// What the samples of 256 CPUs cost the agent
+    Replay,
+    #[command(hide = true)]
+    Reader(profiler_agent::reader::Orders),
 }
 
 fn main() {
     let options = Options::parse();
+    // The replay is the agent, and so starts this program as its readers.
+    if let Some(Part::Reader(orders)) = options.part {
+        return profiler_agent::reader::serve(orders).unwrap();
+    }
     let peer = |path: &Option<PathBuf>| path.as_ref().map(|path| path.canonicalize().unwrap());
     let contenders = [
         Some(Contender::Ours),
@@ -70,6 +79,7 @@ fn main() {
     match options.part {
         Some(Part::Impact) => impact::report(&contenders, options.runs),
         Some(Part::Scaling) => (statistics(), scaling::report(options.timing, options.runs)).1,
+        Some(Part::Replay) => replay::report(options.timing),
         _ => (statistics(), compare(&options, &contenders)).1,
     }
 }

@@ -1,14 +1,19 @@
 //! The command line. Each flag is also a `PROFILER_*` variable.
 
-use crate::export::{Endpoint, SampleAttribute};
-use crate::reader::Role;
+pub mod values;
+
+use crate::export::{OtlpEncoder, SampleAttribute};
+use crate::limits::CpuLimit;
+use crate::status::{Listen, logging};
+use crate::{deliver, reader};
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
+use values::{Attributes, PidList, duration, folder, frequency, interval, pids};
 
-const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
-const LONGEST_TIME: Duration = Duration::from_secs(3650 * 24 * 3600);
+const DEFAULT_FREQUENCY: u32 = 19;
+const DEFAULT_CPU_PERCENT: f64 = 1.0;
 
 /// An always-on eBPF profiler for Linux
 ///
@@ -24,6 +29,11 @@ pub struct Cli {
     #[arg(long, env = "PROFILER_LOG_LEVEL", global = true, default_value = "info")]
     #[arg(value_name = "LEVEL", display_order = 100)]
     pub log_level: log::LevelFilter,
+
+    /// How to log
+    #[arg(long, env = "PROFILER_LOG_FORMAT", global = true, default_value = "text")]
+    #[arg(value_name = "FORMAT", display_order = 101, ignore_case = true)]
+    pub log_format: logging::Format,
 }
 
 #[derive(Subcommand)]
@@ -32,35 +42,55 @@ pub enum Mode {
     #[command(after_help = "Examples:\n  \
         profiler-agent run\n  \
         profiler-agent run --otlp-endpoint http://localhost:4317 --cgroup /system.slice")]
-    Run(Run),
+    Run(Box<Run>),
     /// Profile a command, chosen processes or everything into a file
     #[command(after_help = "Examples:\n  \
         profiler-agent record -o build.folded -- make -j8\n  \
         profiler-agent record --pid 1234 --duration 30s -o server.pb.gz")]
-    Record(Record),
+    Record(Box<Record>),
     #[command(hide = true)]
-    Reader { role: Role },
+    Reader(reader::Orders),
 }
 
 #[derive(Args)]
 pub struct Run {
-    /// Samples a second on each CPU
-    #[arg(long, env = "PROFILER_FREQUENCY", default_value = "19", value_name = "HZ")]
+    /// Samples a second on each CPU [default: 19]
+    #[arg(long, env = "PROFILER_FREQUENCY", value_name = "HZ")]
     #[arg(value_parser = frequency, allow_negative_numbers = true)]
-    pub frequency: u32,
+    frequency: Option<u32>,
 
     /// The length of a window, such as 10s or 1m
     #[arg(long, env = "PROFILER_INTERVAL", default_value = "10s", value_name = "TIME")]
     #[arg(value_parser = interval)]
     pub interval: Duration,
 
-    /// The OTLP/gRPC receiver, such as http://localhost:4317. Without one, the hottest functions
-    /// are printed
-    #[arg(long, env = "PROFILER_OTLP_ENDPOINT", value_name = "URL", hide_env_values = true)]
-    pub otlp_endpoint: Option<Endpoint>,
+    /// The share of the host's CPUs past which the agent gives up lines and then samples less often.
+    /// It only lowers a --frequency that you set if you set this too [default: 1%]
+    #[arg(long, env = "PROFILER_CPU_LIMIT", value_name = "PERCENT", value_parser = values::percent)]
+    cpu_limit: Option<f64>,
+
+    /// Where to serve /healthz, /readyz and /metrics, or off [default: 127.0.0.1:7878]
+    #[arg(long, env = "PROFILER_LISTEN", value_name = "ADDRESS", value_parser = Listen::parse)]
+    pub listen: Option<Listen>,
 
     #[command(flatten)]
     pub common: Common,
+
+    #[command(flatten)]
+    pub delivery: deliver::Options,
+}
+
+impl Run {
+    pub fn frequency(&self) -> u32 {
+        self.frequency.unwrap_or(DEFAULT_FREQUENCY)
+    }
+
+    pub fn cpu_limit(&self) -> CpuLimit {
+        CpuLimit {
+            percent: self.cpu_limit.unwrap_or(DEFAULT_CPU_PERCENT),
+            may_lower_frequency: self.frequency.is_none() || self.cpu_limit.is_some(),
+        }
+    }
 }
 
 #[derive(Args)]
@@ -100,7 +130,17 @@ pub struct Common {
     /// Label samples with these too. Each multiplies the series in a backend
     #[arg(long, env = "PROFILER_SAMPLE_ATTRIBUTES", value_name = "NAMES", value_delimiter = ',')]
     #[arg(ignore_case = true)]
-    pub sample_attributes: Vec<SampleAttribute>,
+    sample_attributes: Vec<SampleAttribute>,
+
+    /// Label all profiles with these, on top of OTEL_RESOURCE_ATTRIBUTES
+    #[arg(long, env = "PROFILER_RESOURCE_ATTRIBUTES", value_name = "KEY=VALUE")]
+    #[arg(value_parser = values::attributes)]
+    resource_attributes: Vec<Attributes>,
+
+    /// The memory for the agent, its readers and its maps. Near it, files give up their lines
+    #[arg(long, env = "PROFILER_MEMORY_LIMIT", value_name = "SIZE", default_value = "200MiB")]
+    #[arg(value_parser = values::size)]
+    pub memory_limit: usize,
 
     /// Look for separate debug files here first. Repeat it, or separate with commas
     #[arg(long, env = "PROFILER_DEBUG_DIR", value_name = "FOLDER", value_delimiter = ',')]
@@ -116,16 +156,23 @@ pub struct Common {
     #[arg(
         long,
         env = "PROFILER_DEBUGINFOD_CACHE_SIZE",
-        value_name = "MIB",
-        default_value = "2048"
+        value_name = "SIZE",
+        default_value = "2GiB"
     )]
-    pub debuginfod_cache_size: u32,
+    #[arg(value_parser = values::size)]
+    pub debuginfod_cache_size: usize,
 }
 
-#[derive(Clone)]
-struct PidList(Vec<u32>);
-
 impl Common {
+    pub fn encoder(&self) -> OtlpEncoder {
+        const VARIABLE: &str = "OTEL_RESOURCE_ATTRIBUTES";
+        let standard = values::attributes(&std::env::var(VARIABLE).unwrap_or_default());
+        let standard = standard.inspect_err(|fault| log::warn!("ignoring {VARIABLE}: {fault}"));
+        let given =
+            standard.iter().chain(&self.resource_attributes).flat_map(|list| list.0.clone());
+        OtlpEncoder::new(self.sample_attributes.clone(), &given.collect::<Vec<_>>())
+    }
+
     pub fn pids(&self) -> Vec<u32> {
         self.pid.iter().flat_map(|list| list.0.iter().copied()).collect()
     }
@@ -155,40 +202,6 @@ impl Cli {
     }
 }
 
-fn frequency(text: &str) -> Result<u32, &'static str> {
-    let number = text.trim().to_lowercase().trim_end_matches("hz").trim().parse();
-    number.ok().filter(|hertz| *hertz > 0).ok_or("the frequency must be a whole number, at least 1")
-}
-
-/// A bare number counts seconds.
-fn duration(text: &str) -> Result<Duration, &'static str> {
-    let text = text.trim();
-    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    match seconds.or_else(|| humantime::parse_duration(text).ok()) {
-        None => Err("expected a time such as 500ms, 30s or 5m"),
-        Some(Duration::ZERO) => Err("the time must be more than 0"),
-        Some(time) => Ok(time.min(LONGEST_TIME)),
-    }
-}
-
-fn interval(text: &str) -> Result<Duration, &'static str> {
-    Some(duration(text)?)
-        .filter(|time| *time >= SHORTEST_INTERVAL)
-        .ok_or("the shortest interval is 100ms")
-}
-
-/// Also takes what `pidof` and `pgrep` print.
-fn pids(text: &str) -> Result<PidList, &'static str> {
-    let words = text.split(|c: char| c == ',' || c.is_whitespace()).filter(|word| !word.is_empty());
-    let pids: Option<Vec<_>> = words.map(|word| word.parse().ok()).collect();
-    pids.filter(|pids| !pids.is_empty()).map(PidList).ok_or("expected a PID, such as 1234")
-}
-
-fn folder(text: &str) -> Result<PathBuf, String> {
-    let path = std::fs::canonicalize(text).map_err(|error| error.to_string())?;
-    if path.is_dir() { Ok(path) } else { Err("not a folder".into()) }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -202,14 +215,5 @@ mod tests {
             let expected = format!("PROFILER_{}", long.to_uppercase().replace('-', "_"));
             assert_eq!(flag.get_env(), Some(expected.as_ref()));
         }
-    }
-
-    #[test]
-    fn values_are_read_as_people_type_them() {
-        assert_eq!(frequency("99 Hz"), Ok(99));
-        assert_eq!(duration("1.5"), duration("1500ms"));
-        assert_eq!(duration("1m30s"), Ok(Duration::from_secs(90)));
-        assert_eq!(pids("1, 2\n3 4").unwrap().0, [1, 2, 3, 4]);
-        assert!(duration("-1").is_err() && interval("1ms").is_err() && pids("").is_err());
     }
 }

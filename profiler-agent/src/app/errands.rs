@@ -1,0 +1,125 @@
+//! Carries the engine's requests to `/proc`, the files and the rule reader, and their answers back.
+
+use crate::clock;
+use crate::engine::{Answer, Engine};
+use crate::expendable::Expendable;
+use crate::limits::Budget;
+use crate::process::Inspector;
+use crate::reader::{Opened, RuleClient};
+use rustix::event::epoll::{self, EventData, EventFlags};
+use rustix::event::{EventfdFlags, Timespec};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, Receiver, Sender};
+
+enum Message {
+    Answer(Answer),
+    Opened(Opened),
+}
+
+/// How other threads reach the sampling thread.
+pub struct Mailbox {
+    messages: Sender<Message>,
+    waker: OwnedFd,
+    stop: AtomicBool,
+}
+
+impl Mailbox {
+    fn wake(&self) {
+        rustix::io::write(&self.waker, &1u64.to_ne_bytes()).ok();
+    }
+
+    pub fn stop(&self) {
+        self.stop.store(true, Ordering::Relaxed);
+        self.wake();
+    }
+}
+
+pub struct Errands {
+    expendable: Expendable,
+    inspector: Arc<Inspector>,
+    rules: RuleClient,
+    epoll: OwnedFd,
+    mailbox: Arc<Mailbox>,
+    messages: Receiver<Message>,
+}
+
+impl Errands {
+    pub fn new(budget: &Budget, expendable: Expendable) -> io::Result<Self> {
+        let (sender, messages) = mpsc::channel();
+        let waker = rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        let mailbox = Arc::new(Mailbox { messages: sender, waker, stop: AtomicBool::new(false) });
+        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        watch(&epoll, mailbox.waker.as_fd(), false)?;
+        let shared = mailbox.clone();
+        let rules = RuleClient::new(budget.rule_reader, expendable.clone(), move |opened| {
+            shared.messages.send(Message::Opened(opened)).ok();
+            shared.wake();
+        });
+        Ok(Self { expendable, inspector: Arc::default(), rules, epoll, mailbox, messages })
+    }
+
+    pub(super) fn mailbox(&self) -> Arc<Mailbox> {
+        self.mailbox.clone()
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.mailbox.stop.load(Ordering::Relaxed)
+    }
+
+    /// Has the edges of a descriptor end [`Self::sleep`], which tells of those that are `marked`.
+    pub fn watch(&self, source: BorrowedFd, marked: bool) -> io::Result<()> {
+        watch(&self.epoll, source, marked)
+    }
+
+    /// `drain` hands the engine all that has happened up to a time. Both return that time.
+    pub fn turn(&mut self, engine: &mut Engine, drain: impl FnOnce(&mut Engine) -> u64) -> u64 {
+        // Answers are collected first, so that no event from before them can still be in a ring.
+        let mut answers = Vec::new();
+        for message in self.messages.try_iter() {
+            match message {
+                Message::Answer(answer) => answers.push(answer),
+                Message::Opened(opened) => self.rules.opened(opened),
+            }
+        }
+        answers.append(&mut self.rules.collect(clock::now()));
+        let horizon = drain(engine);
+        engine.settle(horizon, answers.into_iter());
+
+        let requests = engine.requests();
+        for inspection in requests.inspections.drain(..) {
+            let (inspector, mailbox) = (self.inspector.clone(), self.mailbox.clone());
+            self.expendable.spawn(move || {
+                let report =
+                    |found| drop(mailbox.messages.send(Message::Answer(Answer::Findings(found))));
+                inspector.inspect(inspection, report);
+                mailbox.wake();
+            });
+        }
+        requests.questions.drain(..).for_each(|question| self.rules.ask(question, horizon));
+        self.rules.flush(horizon, |socket| watch(&self.epoll, socket, false));
+        self.inspector.reacher.sweep(horizon);
+        horizon
+    }
+
+    /// Returns whether a marked descriptor ended the sleep.
+    pub fn sleep(&self, until: u64) -> bool {
+        let until = if self.rules.has_answers() { 0 } else { until };
+        let timeout = std::time::Duration::from_nanos(until.saturating_sub(clock::now()));
+        let mut space = [const { std::mem::MaybeUninit::uninit() }; 64];
+        let events =
+            epoll::wait(&self.epoll, &mut space, Timespec::try_from(timeout).ok().as_ref());
+        events.is_ok_and(|(events, _)| events.iter().any(|event| { event.data }.u64() != 0))
+    }
+}
+
+fn watch(epoll: &OwnedFd, source: BorrowedFd, marked: bool) -> io::Result<()> {
+    Ok(epoll::add(
+        epoll,
+        source,
+        EventData::new_u64(marked.into()),
+        EventFlags::IN | EventFlags::ET,
+    )?)
+}

@@ -1,0 +1,109 @@
+//! Divides time into consecutive windows.
+
+use super::Window;
+use crate::clock::MILLISECOND;
+use crate::limits::Effort;
+use std::collections::VecDeque;
+
+#[derive(Clone, Copy, Default)]
+pub struct Schedule {
+    pub start: u64,
+    pub epoch_offset: i64,
+    /// With none, all samples make one window.
+    pub interval: Option<u64>,
+    pub end: u64,
+    pub frequency: u32,
+    /// A window that takes more ends early.
+    pub max_bytes: usize,
+}
+
+/// The windows that can still get samples, oldest first. There is always one.
+pub struct Windows {
+    open: VecDeque<Window>,
+    schedule: Schedule,
+    effort: Effort,
+    /// No sample is from after this time.
+    latest: u64,
+}
+
+impl Windows {
+    pub fn new(schedule: Schedule) -> Self {
+        let effort = Effort { frequency: schedule.frequency, lines: true };
+        let mut windows = Self { open: VecDeque::new(), schedule, effort, latest: schedule.start };
+        windows.begin(schedule.start);
+        windows
+    }
+
+    fn begin(&mut self, start: u64) {
+        // The last window stays open until sampling has really stopped.
+        let end = start.saturating_add(self.schedule.interval.unwrap_or(u64::MAX));
+        let end = if end < self.schedule.end { end } else { u64::MAX };
+        self.open.push_back(Window::new(start..end, self.effort, self.schedule.epoch_offset));
+    }
+
+    pub fn at(&mut self, time: u64) -> &mut Window {
+        self.latest = self.latest.max(time);
+        while let Some(end) = self.open.back().map(|last| last.end).filter(|end| *end <= time) {
+            self.begin(end);
+        }
+        let index = self.open.partition_point(|window| window.end <= time);
+        &mut self.open[index]
+    }
+
+    /// Ends the newest window, and leaves the rest of its time to another.
+    fn split(&mut self) {
+        if self.schedule.interval.is_none() {
+            return;
+        }
+        let start = self.latest + 1;
+        let end = std::mem::replace(&mut self.at(self.latest).end, start);
+        if start < end {
+            self.open.push_back(Window::new(start..end, self.effort, self.schedule.epoch_offset));
+        }
+    }
+
+    /// A window has one frequency, so that its samples add up to the right CPU time.
+    pub fn change_effort(&mut self, effort: Effort, now: u64) {
+        self.at(now);
+        self.effort = effort;
+        self.split();
+    }
+
+    /// Windows join exactly, unless the wall clock has been set or the host has slept.
+    pub fn follow_wall_clock(&mut self, epoch_offset: i64, now: u64) {
+        if epoch_offset.abs_diff(self.schedule.epoch_offset) > MILLISECOND {
+            self.at(now);
+            self.schedule.epoch_offset = epoch_offset;
+            let since = self.latest + 1;
+            self.at(self.latest).epoch_offsets.push((since, epoch_offset));
+            self.split();
+        }
+    }
+
+    pub fn effort(&self) -> Effort {
+        self.effort
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Window> {
+        self.open.iter_mut()
+    }
+
+    pub fn next_end(&self) -> u64 {
+        self.open[0].end
+    }
+
+    /// Takes the oldest window, if all its samples are from before this time.
+    pub fn close(&mut self, settled: u64) -> Option<Window> {
+        self.at(settled);
+        if self.at(self.latest).bytes() > self.schedule.max_bytes {
+            self.split();
+        }
+        self.open.pop_front_if(|window| window.end <= settled)
+    }
+
+    /// Takes all windows, and ends the last one now.
+    pub fn close_all(mut self, now: u64) -> impl Iterator<Item = Window> {
+        self.at(now).end = now + 1;
+        self.open.into_iter().filter(move |window| window.start <= now)
+    }
+}

@@ -1,0 +1,9 @@
+//! What operators see of the agent: its log, health and metrics.
+
+mod ledger;
+pub mod logging;
+mod metrics;
+mod server;
+
+pub use ledger::{Fate, Ledger, Totals};
+pub use server::{Listen, serve};
