@@ -25,6 +25,7 @@ pub mod ending {
     pub const NOT_64_BIT: u32 = 6;
     pub const UNKNOWN_PROCESS: u32 = 7;
     pub const UNKNOWN_CODE: u32 = 8;
+    pub const UNKNOWN_RULE: u32 = 9;
 }
 
 #[repr(C)]

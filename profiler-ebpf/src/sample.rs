@@ -19,10 +19,14 @@ use profiler_common::{MAX_KERNEL_FRAMES, MAX_USER_FRAMES};
 mod patience {
     /// A new process may be gone soon, and a filling ring loses samples.
     pub const SHORT: u64 = 2_000_000;
-    /// A missing rule only costs further copies. A broken walk may mean that code was replaced.
+    /// An old process is likely to stay. A broken walk may mean that code was replaced.
     pub const LONG: u64 = 250_000_000;
+    /// A missing rule only costs further copies, which wake the agent when they fill the ring.
     pub const ENDLESS: u64 = u64::MAX;
 }
+
+/// The age, in nanoseconds, from which a process is old.
+const OLD: u64 = 5_000_000_000;
 
 /// `UNWIND` is set on kernels that have `bpf_loop`.
 #[inline(always)]
@@ -103,14 +107,18 @@ fn add_stacks<const UNWIND: bool>(
     }
 
     let tables = TABLES.get(0)?;
-    let token = task.token(scratch.sample.pid)?;
+    let start_time = task.start_time()?;
+    let token = task.token(scratch.sample.pid, start_time)?;
     scratch.sample.token = token;
-    let known = tables.process(token);
+    // The verifier refuses the undefined registers that a `None` would leave.
+    let (process, serial) = tables.process(token).unwrap_or((&tables.processes[0], 0));
+    let is_known = core::hint::black_box(serial) != 0;
     let mut patience = patience::ENDLESS;
-    if known.is_none() {
+    if !is_known {
         // SAFETY: the helper has no preconditions.
         scratch.sample.cgroup = unsafe { bpf_get_current_cgroup_id() };
-        patience = patience::SHORT;
+        let is_old = scratch.sample.time.wrapping_sub(start_time) > OLD;
+        patience = if is_old { patience::LONG } else { patience::SHORT };
     }
     if !has_user_stack {
         return Some(patience);
@@ -126,7 +134,7 @@ fn add_stacks<const UNWIND: bool>(
     }
 
     scratch.sample.ending = ending::UNKNOWN_PROCESS;
-    if UNWIND && let Some((process, serial)) = known {
+    if UNWIND && is_known {
         walk::run(&mut Walk { scratch, tables, process });
         if process.serial.get() != serial {
             // The agent changed the mappings under the walk.
@@ -135,7 +143,7 @@ fn add_stacks<const UNWIND: bool>(
             scratch.sample.ending = ending::UNKNOWN_CODE;
         }
         scratch.sample.serial = serial;
-        if scratch.sample.ending != ending::ROOT {
+        if !matches!(scratch.sample.ending, ending::ROOT | ending::UNKNOWN_RULE) {
             patience = patience::LONG;
         }
         if !is_miss(&scratch.sample) {

@@ -102,10 +102,15 @@ impl Task {
         false
     }
 
+    /// Of its process, on the clock of the samples.
+    #[inline(always)]
+    pub fn start_time(self) -> Option<u64> {
+        read(self.leader()?.0, setting!(offsets.task_start_time))
+    }
+
     /// A non-zero number for this process until its next exec.
     #[inline(always)]
-    pub fn token(self, pid: u32) -> Option<u64> {
-        let start_time: u64 = read(self.leader()?.0, setting!(offsets.task_start_time))?;
+    pub fn token(self, pid: u32, start_time: u64) -> Option<u64> {
         let exec_id: u32 = read(self.0, setting!(offsets.task_exec_id))?;
         let ids = u64::from(pid) << 32 | u64::from(exec_id);
         Some(ids.wrapping_mul(0xff51_afd7_ed55_8ccd).wrapping_add(start_time << 1) | 1 << 63)

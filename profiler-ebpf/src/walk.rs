@@ -50,10 +50,9 @@ extern "C" fn each_frame(_: u64, walk: &mut Walk) -> i64 {
 #[inline(always)]
 fn add_frame(Walk { scratch, tables, process }: &mut Walk) -> Option<u32> {
     let cursor = &mut scratch.miss.cursor;
-    let Some(rule) =
-        process.key(cursor.address()).and_then(|key| tables.rule(key, |index| CHUNKS.get(index)))
-    else {
-        return Some(ending::UNKNOWN_CODE);
+    let Some(key) = process.key(cursor.address()) else { return Some(ending::UNKNOWN_CODE) };
+    let Some(rule) = tables.rule(key, |index| CHUNKS.get(index)) else {
+        return Some(ending::UNKNOWN_RULE);
     };
 
     let sample = &mut scratch.sample;

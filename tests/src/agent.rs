@@ -19,7 +19,7 @@ pub fn agent(arguments: &[&str]) -> Command {
 #[track_caller]
 pub fn start(command: &mut Command) -> Running {
     let agent = Running::start(command);
-    agent.wait_for("profiler-agent: sampling");
+    agent.wait_for(" CPUs at ");
     agent
 }
 

@@ -17,9 +17,15 @@ stty -F /dev/ttyS1 sane
 poweroff -f
 ";
 
-/// Runs a script that records `profile.folded`, in a folder with the workshop's files. The kernel's
-/// few modules are in `/modules`.
+/// Runs a script that records `profile.folded`.
 pub fn record_in_guest(kernel: &str, files: &Workshop, script: &str) -> Recording {
+    let [folded, stdout, stderr] = run_in_guest(kernel, files, script);
+    Recording::parse(&folded, stdout, stderr)
+}
+
+/// Runs a script in a folder with the workshop's files. The kernel's few modules are in `/modules`.
+/// Returns `profile.folded`, and what it wrote to its two streams.
+pub fn run_in_guest(kernel: &str, files: &Workshop, script: &str) -> [String; 3] {
     let guest = Workshop::build("mkdir -p root/bin root/proc root/sys root/dev root/tmp");
     std::fs::write(guest.path("root/init"), INIT).unwrap();
     std::fs::write(guest.path("root/script"), script).unwrap();
@@ -36,8 +42,7 @@ pub fn record_in_guest(kernel: &str, files: &Workshop, script: &str) -> Recordin
     qemu.args("-initrd initramfs -serial stdio -serial file:results".split(' '));
     let console = Running::start(qemu.args(["-append", "console=ttyS0 quiet panic=-1"])).finish();
     let results = std::fs::read_to_string(guest.path("results")).unwrap_or_default();
-    let [folded, stdout, stderr] = results.splitn(3, "---\n").collect::<Vec<_>>()[..] else {
-        panic!("the guest gave no results:\n{}{}", console.stdout, console.stderr)
-    };
-    Recording::parse(folded, stdout.into(), stderr.into())
+    let parts: Vec<_> = results.splitn(3, "---\n").map(String::from).collect();
+    let (stdout, stderr) = (console.stdout, console.stderr);
+    parts.try_into().unwrap_or_else(|_| panic!("the guest gave no results:\n{stdout}{stderr}"))
 }

@@ -2,10 +2,12 @@
 
 pub mod agent;
 pub mod collector;
+pub mod exporter;
 pub mod guest;
 pub mod otlp;
 pub mod process;
 pub mod receiver;
+pub mod status;
 pub mod usage;
 pub mod workload;
 

@@ -48,6 +48,23 @@ pub fn count<'a>(samples: impl IntoIterator<Item = &'a Sample>) -> u64 {
     samples.into_iter().map(|sample| sample.times.len() as u64).sum()
 }
 
+pub fn all_samples(requests: &[Request]) -> Vec<Sample> {
+    requests.iter().flat_map(samples).collect()
+}
+
+/// The samples of profiles that may have come twice. Asserts that no sample is in two profiles.
+pub fn count_once(requests: &[Request]) -> u64 {
+    let (mut ids, mut times, mut count) = (HashSet::new(), HashSet::<&u64>::new(), 0);
+    for profile in requests.iter().flat_map(profiles).filter(|p| ids.insert(&p.profile_id)) {
+        let own: Vec<_> = profile.samples.iter().flat_map(|s| &s.timestamps_unix_nano).collect();
+        // Two CPUs can take a sample in the same nanosecond, but hardly twice.
+        assert!(own.iter().filter(|time| times.contains(*time)).count() < 2, "samples came twice");
+        count += own.len() as u64;
+        times.extend(own);
+    }
+    count
+}
+
 pub fn read_file(path: &std::path::Path) -> Request {
     Request::decode(&std::fs::read(path).unwrap()[..]).unwrap()
 }

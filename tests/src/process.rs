@@ -137,13 +137,7 @@ impl Drop for Running {
 
 /// In seconds, of all threads, to the nanosecond.
 pub fn cpu_time(pid: u32) -> Option<f64> {
-    let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
-    // SAFETY: both calls only write to the variables that they are given.
-    let failed = unsafe {
-        libc::clock_getcpuclockid(pid as i32, &mut clock) != 0
-            || libc::clock_gettime(clock, &mut time) != 0
-    };
-    (!failed).then(|| time.tv_sec as f64 + time.tv_nsec as f64 / 1e9)
+    profiler_agent::limits::usage::cpu_time_of(pid).map(|time| time as f64 / 1e9)
 }
 
 /// A process and all that descends from it.

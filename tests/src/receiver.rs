@@ -66,7 +66,7 @@ impl Call {
 pub enum Answer {
     Accept,
     /// With so many profiles rejected, and a message.
-    Partly(i64, &'static str),
+    Partly(i64, String),
     Grpc(tonic::Status),
     /// With a `Retry-After` header, unless it is empty.
     Http(u16, String),
@@ -77,10 +77,9 @@ impl Answer {
     async fn into_response(self, is_grpc: bool) -> Response {
         let partial_success = match self {
             Self::Accept => None,
-            Self::Partly(rejected_profiles, message) => Some(ExportProfilesPartialSuccess {
-                rejected_profiles,
-                error_message: message.into(),
-            }),
+            Self::Partly(rejected_profiles, message) => {
+                Some(ExportProfilesPartialSuccess { rejected_profiles, error_message: message })
+            }
             Self::Grpc(status) => return status.into_http(),
             Self::Http(code, delay) => {
                 let delay = (!delay.is_empty()).then_some([("retry-after", delay)]);

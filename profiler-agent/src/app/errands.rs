@@ -1,18 +1,19 @@
 //! Carries the engine's requests to `/proc`, the files and the rule reader, and their answers back.
 
-use crate::clock;
 use crate::engine::{Answer, Engine};
 use crate::expendable::Expendable;
 use crate::limits::Budget;
-use crate::process::Inspector;
+use crate::process::{Inspection, Inspector};
 use crate::reader::{Opened, RuleClient};
+use crate::{clock, lock};
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::event::{EventfdFlags, Timespec};
+use std::collections::VecDeque;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Mutex};
 
 enum Message {
     Answer(Answer),
@@ -40,6 +41,7 @@ impl Mailbox {
 pub struct Errands {
     expendable: Expendable,
     inspector: Arc<Inspector>,
+    inspections: Arc<Mutex<VecDeque<Inspection>>>,
     rules: RuleClient,
     epoll: OwnedFd,
     mailbox: Arc<Mailbox>,
@@ -58,7 +60,8 @@ impl Errands {
             shared.messages.send(Message::Opened(opened)).ok();
             shared.wake();
         });
-        Ok(Self { expendable, inspector: Arc::default(), rules, epoll, mailbox, messages })
+        let (inspector, inspections) = Default::default();
+        Ok(Self { expendable, inspector, inspections, rules, epoll, mailbox, messages })
     }
 
     pub(super) fn mailbox(&self) -> Arc<Mailbox> {
@@ -89,19 +92,31 @@ impl Errands {
         engine.settle(horizon, answers.into_iter());
 
         let requests = engine.requests();
-        for inspection in requests.inspections.drain(..) {
-            let (inspector, mailbox) = (self.inspector.clone(), self.mailbox.clone());
-            self.expendable.spawn(move || {
-                let report =
-                    |found| drop(mailbox.messages.send(Message::Answer(Answer::Findings(found))));
-                inspector.inspect(inspection, report);
-                mailbox.wake();
-            });
-        }
+        self.inspect(&mut requests.inspections);
         requests.questions.drain(..).for_each(|question| self.rules.ask(question, horizon));
         self.rules.flush(horizon, |socket| watch(&self.epoll, socket, false));
         self.inspector.reacher.sweep(horizon);
         horizon
+    }
+
+    /// One thread takes them all, as waking it costs more than most do. If it hangs, the next turn
+    /// gives the rest to another.
+    fn inspect(&self, new: &mut Vec<Inspection>) {
+        let mut waiting = lock(&self.inspections);
+        waiting.extend(new.drain(..));
+        if waiting.is_empty() {
+            return;
+        }
+        drop(waiting);
+        let (inspector, mailbox) = (self.inspector.clone(), self.mailbox.clone());
+        let waiting = self.inspections.clone();
+        self.expendable.spawn(move || {
+            let report =
+                |found| drop(mailbox.messages.send(Message::Answer(Answer::Findings(found))));
+            let inspections = std::iter::from_fn(|| lock(&waiting).pop_front());
+            inspections.for_each(|inspection| inspector.inspect(inspection, report));
+            mailbox.wake();
+        });
     }
 
     /// Returns whether a marked descriptor ended the sleep.

@@ -207,6 +207,18 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_frequency_that_was_asked_for_stays_unless_the_limit_was_too() {
+        for (flags, may_lower) in
+            [("", true), ("--frequency=19", false), ("--frequency=19 --cpu-limit=1", true)]
+        {
+            let arguments = ["profiler-agent", "run"].into_iter().chain(flags.split_whitespace());
+            let Mode::Run(options) = Cli::parse_from(arguments).mode else { unreachable!() };
+            assert_eq!(options.cpu_limit().may_lower_frequency, may_lower);
+            assert_eq!(options.cpu_limit().percent, 1.0);
+        }
+    }
+
+    #[test]
     fn every_flag_is_also_a_variable() {
         let command = Cli::command();
         let flags =

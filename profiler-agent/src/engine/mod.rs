@@ -26,7 +26,7 @@ const RULE_FAILURE_PAUSE: u64 = 120 * SECOND;
 /// What the engine wants of the rule reader.
 pub enum Question {
     Describe(Arc<OpenFile>),
-    Rules(Arc<OpenFile>, CodeKey),
+    Rules(Arc<OpenFile>, Vec<CodeKey>),
 }
 
 impl Question {

@@ -267,8 +267,9 @@ impl Knowledge {
         if self.rule_failures.contains_key(&binary.id) {
             return Ok(Rule::UNKNOWN);
         }
-        if self.asked_stretches.insert(key.stretch()) {
-            self.requests.questions.push(Question::Rules(file.clone(), key.stretch()));
+        if !self.asked_stretches.contains(&key.stretch()) {
+            let new = self.tables.worth_loading(key).filter(|s| self.asked_stretches.insert(*s));
+            self.requests.questions.push(Question::Rules(file.clone(), new.collect()));
         }
         Err(Stop::Wait)
     }

@@ -3,6 +3,7 @@
 use crate::binary::Stamp;
 use memmap2::Mmap;
 use std::fs::File;
+use std::os::unix::fs::FileExt;
 
 /// It has come over the socket.
 pub struct Source {
@@ -22,6 +23,11 @@ impl Source {
         let unchanged =
             || rustix::fs::fstat(&self.file).is_ok_and(|stat| Stamp::of(&stat) == stamp);
         unchanged().then(read).filter(|_| unchanged())
+    }
+
+    /// Fills a buffer, which for a few bytes here and there costs less than the mapping does.
+    pub fn read_at<'a>(&self, buffer: &'a mut [u8], offset: u64) -> Option<&'a [u8]> {
+        self.file.read_exact_at(buffer, offset).ok().map(|()| &*buffer)
     }
 
     pub fn path(&self) -> std::path::PathBuf {

@@ -10,7 +10,7 @@ use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-const MAX_RESIDENT: usize = 6 * MIB;
+const MAX_RESIDENT: usize = 4 * MIB;
 const CHECK_MICROSECONDS: i64 = 1000;
 
 static PAGES: OnceLock<FilePages> = OnceLock::new();

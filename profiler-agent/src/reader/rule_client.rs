@@ -6,7 +6,9 @@ use crate::binary::{Description, OpenFile};
 use crate::clock::SECOND;
 use crate::engine::{Answer, Question};
 use crate::expendable::Expendable;
+use crate::unwind::Row;
 use foldhash::HashMap;
+use profiler_common::tables::CodeKey;
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io;
@@ -132,10 +134,17 @@ impl RuleClient {
 
     fn fail(&mut self, question: Question) {
         log::debug!("cannot read {:?}", String::from_utf8_lossy(&question.file().path));
-        self.answers.push(match question {
-            Question::Describe(file) => Answer::Described(file, Description::Unreadable),
-            Question::Rules(_, stretch) => Answer::Rules(stretch, None),
-        });
+        match question {
+            Question::Describe(file) => {
+                self.answers.push(Answer::Described(file, Description::Unreadable))
+            }
+            Question::Rules(_, stretches) => self.take_rules(stretches, Vec::new()),
+        }
+    }
+
+    fn take_rules(&mut self, stretches: Vec<CodeKey>, rules: Vec<Vec<Row>>) {
+        let mut rules = rules.into_iter();
+        self.answers.extend(stretches.into_iter().map(|key| Answer::Rules(key, rules.next())));
     }
 
     pub fn has_answers(&self) -> bool {
@@ -168,8 +177,8 @@ impl RuleClient {
             (Some(Sent::Ask(Question::Describe(file))), RuleReply::Described(description)) => {
                 self.answers.push(Answer::Described(file, description));
             }
-            (Some(Sent::Ask(Question::Rules(_, stretch))), RuleReply::Rules(rows)) => {
-                self.answers.push(Answer::Rules(stretch, rows));
+            (Some(Sent::Ask(Question::Rules(_, stretches))), RuleReply::Rules(rules)) => {
+                self.take_rules(stretches, rules);
             }
             (Some(Sent::Ask(question)), _) => self.fail(question),
             _ => {}
@@ -270,8 +279,9 @@ impl RuleClient {
 fn request_for(question: &Question) -> RuleRequest {
     match question {
         Question::Describe(file) => RuleRequest::Describe(file.serial),
-        Question::Rules(file, stretch) => {
-            RuleRequest::Rules { file: file.serial, offset: stretch.0 as u32 }
-        }
+        Question::Rules(file, stretches) => RuleRequest::Rules {
+            file: file.serial,
+            offsets: stretches.iter().map(|key| key.0 as u32).collect(),
+        },
     }
 }

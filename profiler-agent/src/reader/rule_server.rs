@@ -15,7 +15,7 @@ pub enum RuleRequest {
     Describe(u64),
     Rules {
         file: u64,
-        offset: u32,
+        offsets: Vec<u32>,
     },
     /// Closes these files, and gives back what memory it can.
     Rest(Vec<u64>),
@@ -25,7 +25,8 @@ pub enum RuleRequest {
 pub enum RuleReply {
     Done,
     Described(Description),
-    Rules(Option<Vec<Row>>),
+    /// For each stretch, or for none if the file cannot be read.
+    Rules(Vec<Vec<Row>>),
 }
 
 type Parsed<'a> = Option<RuleSource<'a>>;
@@ -64,12 +65,15 @@ pub fn serve(mut channel: Channel) -> Result<()> {
                     files.get(&serial).and_then(|file| file.read(|data, _| elf::describe(data)));
                 RuleReply::Described(description.unwrap_or(Description::Unreadable))
             }
-            RuleRequest::Rules { file, offset } => {
-                RuleReply::Rules(files.get(&file).and_then(|file| {
-                    file.read(|_, parsed| {
-                        parsed.as_ref().map_or(vec![], |rules| rules.stretch(offset.into()))
-                    })
-                }))
+            RuleRequest::Rules { file, offsets } => {
+                let make = |_: &[u8], parsed: &Parsed| {
+                    let rows =
+                        |offset: u32| parsed.as_ref().map_or(vec![], |p| p.stretch(offset.into()));
+                    offsets.into_iter().map(rows).collect()
+                };
+                RuleReply::Rules(
+                    files.get(&file).and_then(|file| file.read(make)).unwrap_or_default(),
+                )
             }
             RuleRequest::Rest(closed) => {
                 files.retain(|serial, _| !closed.contains(serial));

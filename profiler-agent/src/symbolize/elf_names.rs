@@ -1,15 +1,17 @@
-//! Names addresses in one ELF file through blazesym. Only the name reader uses this.
+//! Names addresses in one ELF file. Only the name reader uses this.
 
 use super::NameCollector;
 use super::collector::is_mangled;
 use super::inflate::{inflate, inflated_size};
+use super::symbols::Symbols;
 use crate::binary::Stamp;
-use crate::binary::elf::Elf;
+use crate::binary::elf::{Elf, Placed};
 use crate::reader::{Detail, Named, Source, Wants};
 use crate::runtime::go::GoTable;
 use blazesym::symbolize::source::{self, Source as Origin};
 use blazesym::symbolize::{CodeInfo, Input, Sym, Symbolizer};
-use object::{Object, ObjectSymbol, SymbolKind};
+use object::Object;
+use object::elf::{SHT_DYNSYM, SHT_SYMTAB};
 use std::cell::OnceCell;
 
 /// With more compressed DWARF than this, a file gets no lines.
@@ -100,8 +102,11 @@ impl ElfNames {
             let builder = Symbolizer::builder().enable_auto_reload(false).enable_demangling(false);
             builder.set_debug_dirs(Some(self.supplement.as_ref().map(Source::path))).build()
         });
+        let mut ascending = addresses.to_vec();
+        ascending.sort_unstable();
+        ascending.dedup();
         let named = self.main.while_unchanged(stamp, || {
-            self.lookup(&symbolizer, detail)
+            self.lookup(&symbolizer, detail, &ascending)
                 .map(|lookup| lookup.name_all(addresses))
                 .unwrap_or_default()
         });
@@ -109,22 +114,28 @@ impl ElfNames {
         named
     }
 
-    fn lookup<'a>(&'a self, symbolizer: &'a Symbolizer, detail: Detail) -> Option<Lookup<'a>> {
+    fn lookup<'a>(
+        &'a self,
+        symbolizer: &'a Symbolizer,
+        detail: Detail,
+        addresses: &'a [u64],
+    ) -> Option<Lookup<'a>> {
         let (main, best) = (Elf::parse(&self.main.data)?, Elf::parse(&self.best().data)?);
         let origin = |source: &Source, debug_syms| {
             Origin::Elf(source::Elf { debug_syms, ..source::Elf::new(source.path()) })
         };
         let with_lines =
             detail == Detail::Lines && best.has_dwarf() && inflated_size(&best) <= MAX_INFLATED;
+        let is_unusual = !main.file.is_64() || main.section(".gnu_debugdata").is_some();
         Some(Lookup {
             symbolizer,
             dwarf: with_lines.then(|| origin(self.inflated.as_ref().unwrap_or(self.best()), true)),
-            symbols: [Some(self.best()), self.debug.as_ref().map(|_| &self.main)]
-                .map(|source| Some(origin(source?, false))),
+            unusual_symbols: is_unusual.then(|| origin(&self.main, false)),
             go: GoTable::find(&main),
-            has_local_symbols: OnceCell::new(),
-            main,
-            best,
+            code: main.code(),
+            files: [(self.best(), best), (&self.main, main)],
+            tables: Default::default(),
+            addresses,
         })
     }
 }
@@ -132,11 +143,14 @@ impl ElfNames {
 struct Lookup<'a> {
     symbolizer: &'a Symbolizer,
     dwarf: Option<Origin<'a>>,
-    symbols: [Option<Origin<'a>>; 2],
+    /// MiniDebugInfo, or the tables of a 32-bit file.
+    unusual_symbols: Option<Origin<'a>>,
     go: Option<GoTable<'a>>,
-    main: Elf<'a>,
-    best: Elf<'a>,
-    has_local_symbols: OnceCell<bool>,
+    code: Vec<Placed<'a>>,
+    /// The one with the most names, and the one that runs.
+    files: [(&'a Source, Elf<'a>); 2],
+    tables: [OnceCell<Option<Symbols<'a>>>; 2],
+    addresses: &'a [u64],
 }
 
 impl<'a> Lookup<'a> {
@@ -179,7 +193,7 @@ impl<'a> Lookup<'a> {
         let from_dwarf = !name.is_empty() && (size.is_some() || addr == 0);
         let symbol = symbol.filter(|symbol| is_mangled(symbol) || !from_dwarf);
         let name = match &symbol {
-            Some(symbol) => symbol,
+            Some(symbol) => symbol.as_str(),
             None if from_dwarf => &name,
             None => return,
         };
@@ -191,38 +205,20 @@ impl<'a> Lookup<'a> {
         add(name, code_info.as_deref());
     }
 
-    fn symbol(&self, address: u64) -> Option<std::borrow::Cow<'a, str>> {
-        let mut found = self.symbols.iter().flatten().filter_map(|origin| {
-            self.symbolizer.symbolize_single(origin, Input::VirtOffset(address)).ok()?.into_sym()
-        });
-        match found.next() {
-            Some(symbol) if symbol.size.is_some() || self.reaches(symbol.addr, address) => {
-                Some(symbol.name)
-            }
-            // MiniDebugInfo lacks what `.dynsym` has, so its sizeless symbols hide those.
-            Some(_) => self.main.file.dynamic_symbols().find_map(|symbol| {
-                let inside = address.checked_sub(symbol.address())? < symbol.size();
-                (inside && symbol.kind() == SymbolKind::Text)
-                    .then(|| symbol.name().ok())?
-                    .map(Into::into)
-            }),
-            None => None,
-        }
-        .filter(|name| !name.is_empty())
-    }
-
-    /// Whether a symbol with no size goes on up to an address. blazesym takes it to reach the next
-    /// symbol, but that may have been stripped, and the PLT behind `_init` never had one.
-    fn reaches(&self, start: u64, address: u64) -> bool {
-        let has_local_symbols = self.has_local_symbols.get_or_init(|| {
-            self.best
-                .file
-                .symbols()
-                .any(|symbol| symbol.is_local() && symbol.kind() == SymbolKind::Text)
-        });
-        let holds_both = |code: &crate::binary::elf::Placed| {
-            [start, address].iter().all(|a| code.addresses().contains(a))
+    fn symbol(&self, address: u64) -> Option<String> {
+        let in_table = |index: usize, kind| {
+            let (source, elf) = &self.files[index];
+            let table =
+                self.tables[index].get_or_init(|| Symbols::find(source, elf, kind, self.addresses));
+            table.as_ref()?.name(address, &self.code)
         };
-        start == address || (*has_local_symbols && self.main.code().iter().any(holds_both))
+        let unusual = || {
+            let origin = self.unusual_symbols.as_ref()?;
+            let found = self.symbolizer.symbolize_single(origin, Input::VirtOffset(address));
+            let symbol = found.ok()?.into_sym()?;
+            (symbol.size.is_some() || symbol.addr == address).then(|| symbol.name.into_owned())
+        };
+        let name = in_table(0, SHT_SYMTAB).or_else(unusual).or_else(|| in_table(1, SHT_DYNSYM));
+        name.filter(|name| !name.is_empty())
     }
 }

@@ -9,6 +9,7 @@ mod name_client;
 mod names;
 mod perf_map;
 mod profile;
+mod symbols;
 
 pub use collector::NameCollector;
 pub use debuginfod::{Cache, Debuginfod};

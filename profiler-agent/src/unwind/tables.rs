@@ -5,7 +5,8 @@ use foldhash::HashMap;
 use memmap2::{MmapOptions, MmapRaw};
 use profiler_common::rule::Rule;
 use profiler_common::tables::{
-    CHUNK_ROWS, Chunk, CodeKey, DISTINCT_RULES, PROCESS_WAYS, Process, STRETCH_WAYS, Tables,
+    CHUNK_ROWS, Chunk, CodeKey, DISTINCT_RULES, PROCESS_WAYS, Process, STRETCH_SIZE, STRETCH_WAYS,
+    Tables,
 };
 use std::io;
 use std::ops::Range;
@@ -68,6 +69,20 @@ impl KernelTables {
 
     pub fn rule(&self, key: CodeKey) -> Option<Rule> {
         self.shared.tables().rule(key, |index| self.shared.chunks().get(index as usize))
+    }
+
+    /// The stretch of a key that has no rule and, if code near it has run too, its neighbours: a
+    /// miss costs much more than the rules of one more stretch.
+    pub fn worth_loading(&self, key: CodeKey) -> impl Iterator<Item = CodeKey> {
+        const GROUP: u64 = 8;
+        let first = key.0 & !(GROUP * STRETCH_SIZE - 1);
+        let group = (0..GROUP).map(move |index| CodeKey(first + index * STRETCH_SIZE));
+        let is_loaded = |stretch: &CodeKey| {
+            self.shared.tables().stretch_bucket(*stretch).iter().any(|e| e.key.get() == stretch.0)
+        };
+        let is_hot = group.clone().any(|stretch| is_loaded(&stretch));
+        let neighbours = group.filter(move |stretch| is_hot && !is_loaded(stretch));
+        [key.stretch()].into_iter().chain(neighbours)
     }
 
     /// Loads the rows of a stretch. They come from a reader, and are not trusted.
@@ -172,7 +187,6 @@ impl KernelTables {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use profiler_common::tables::STRETCH_SIZE;
 
     #[test]
     fn a_rule_is_right_or_missing_whatever_is_evicted() {

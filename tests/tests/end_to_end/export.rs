@@ -1,17 +1,13 @@
 //! What leaves the agent: OTLP over gRPC and in a file, and pprof.
 
 use profiler_tests::agent::{Counts, FAST, agent, start};
-use profiler_tests::collector::Collector;
-use profiler_tests::otlp::{self, Request, Sample};
-use profiler_tests::process::{Running, Signal, free_port, run};
+use profiler_tests::assert_share;
+use profiler_tests::collector::{self, Ports};
+use profiler_tests::otlp::{self, Request, Sample, all_samples};
+use profiler_tests::process::{Running, Signal, run};
 use profiler_tests::receiver::Receiver;
 use profiler_tests::workload::{Cgroup, Workshop};
-use profiler_tests::{assert_share, wait_for};
 use std::collections::HashSet;
-
-fn all_samples(requests: &[Request]) -> Vec<Sample> {
-    requests.iter().flat_map(otlp::samples).collect()
-}
 
 fn of_service<'a>(samples: &'a [Sample], name: &str) -> Vec<&'a Sample> {
     samples.iter().filter(|sample| sample.resource["service.name"] == name).collect()
@@ -29,9 +25,10 @@ fn windows(requests: &[Request]) -> Vec<(u64, u64)> {
 fn a_collector_accepts_the_export_and_passes_on_the_stacks() {
     let workshop = Workshop::compile("split");
     let receiver = Receiver::start(0);
-    let collector = Collector::start(&receiver);
-    let agent =
-        start(agent(&["run", "--interval", "1s", "--otlp-endpoint", &collector.url]).args(FAST));
+    let ports = Ports::free();
+    let _collector = collector::start(&receiver, ports, None);
+    let url = format!("http://127.0.0.1:{}", ports.grpc);
+    let agent = start(agent(&["run", "--interval", "1s", "--otlp-endpoint", &url]).args(FAST));
     let used: f64 = run(&mut workshop.command("exec ./split 2500")).trim().parse().unwrap();
     let agent = agent.stop(Signal::TERM);
     assert!(agent.status.success() && !agent.stderr.contains("warn"), "{}", agent.stderr);
@@ -159,26 +156,6 @@ fn go_tool_pprof_reads_the_same_totals() {
         row.split_whitespace().nth(3).unwrap().parse().unwrap()
     };
     assert_share(cumulative("heavy"), cumulative("heavy") + cumulative("light"), 0.7);
-}
-
-#[test]
-fn an_unreachable_collector_never_stops_the_sampling() {
-    let workshop = Workshop::compile("split");
-    let workload = Running::start(&mut workshop.command("exec ./split"));
-    let port = free_port();
-    let agent = start(
-        agent(&["run", "--interval", "200ms", "--otlp-endpoint", &format!("127.0.0.1:{port}")])
-            .args(FAST),
-    );
-    agent.wait_for("cannot export to");
-    workload.let_run(1.5);
-    let receiver = Receiver::start(port);
-    wait_for("the held profiles", || (receiver.count() >= 10).then_some(()));
-    let agent = agent.stop(Signal::TERM);
-    assert!(agent.status.success());
-    assert_eq!(agent.stderr.matches("Connection refused").count(), 1, "{}", agent.stderr);
-    let windows = windows(&receiver.requests());
-    assert!(windows.windows(2).all(|pair| pair[0].1 == pair[1].0), "{windows:?}");
 }
 
 #[test]

@@ -1,7 +1,9 @@
 //! Other kernels, the whole of a host, and settings that only a guest may change.
 
 use profiler_tests::agent::Recording;
-use profiler_tests::guest::record_in_guest;
+use profiler_tests::guest::{record_in_guest, run_in_guest};
+use profiler_tests::otlp;
+use profiler_tests::process::run;
 use profiler_tests::workload::{Workshop, assert_split};
 
 fn split_in_guest(kernel: &str) -> Recording {
@@ -91,5 +93,43 @@ fn a_process_with_130_000_mappings() {
         let whole = recording
             .count(|stack| stack.process == process && stack.has_calls("main;many_mappings;leaf"));
         assert!(whole > 100, "{recording}");
+    }
+}
+
+#[test]
+fn timestamps_follow_a_clock_step_and_a_suspend() {
+    let files = Workshop::compile("split");
+    let script = "start() { mkfifo $1; profiler-agent $@ --frequency 99 2>$1 & agents=\"$agents $!\"; }
+        start record -o all.otlp; exec 3<record; grep -qm1 sampling <&3
+        start run --interval 1h --otlp-endpoint 127.0.0.1:1 --spool-dir .; exec 4<run; grep -qm1 sampling <&4
+        work() { echo $1 $(date +%s) $(OTEL_SERVICE_NAME=$1 ./split 700 >/dev/null; date +%s) >&2; }
+        work first; date -s @$(($(date +%s) + 86400)) >/dev/null
+        work later; date -s @$(($(date +%s) - 200000)) >/dev/null
+        work earlier; echo +8 >/sys/class/rtc/rtc0/wakealarm; echo mem >/sys/power/state
+        work woken; kill $agents; wait
+        gzip all.otlp; tar c all.otlp.gz otlp-v1 | base64";
+    let [_, archive, log] = run_in_guest("6.1", &files, script);
+    std::fs::write(files.path("archive"), archive).unwrap();
+    let unpack = "base64 -d archive | tar xm; gunzip all.otlp.gz otlp-v1/*; ls all.otlp otlp-v1/*";
+    assert!(log.contains("woken"), "{log}");
+    let names = run(&mut files.command(unpack));
+    let requests: Vec<_> = names.lines().map(|name| otlp::read_file(&files.path(name))).collect();
+    requests.iter().for_each(otlp::assert_conforms);
+    let spans: Vec<(&str, Vec<u64>)> = (log.lines().filter_map(|line| line.split_once(' ')))
+        .filter_map(|(name, times)| {
+            Some((name, times.split(' ').map(|t| t.parse().ok()).collect::<Option<_>>()?))
+        })
+        .collect();
+    assert!(spans.len() == 4 && spans[3].1[0] >= spans[2].1[1] + 5, "{log}");
+    for requests in [&requests[..1], &requests[1..]] {
+        let samples = otlp::all_samples(requests);
+        for (name, span) in &spans {
+            let own =
+                samples.iter().filter(|s| s.resource["service.name"] == *name && s.has("heavy"));
+            let seconds: Vec<_> =
+                own.flat_map(|s| &s.times).map(|time| time / 1_000_000_000).collect();
+            let right = seconds.iter().all(|second| (span[0]..=span[1] + 1).contains(second));
+            assert!(right && seconds.len() > 10, "{name}: {seconds:?}\n{log}");
+        }
     }
 }

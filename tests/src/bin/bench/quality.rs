@@ -25,7 +25,10 @@ fn marks_cut(location: &Location) -> bool {
 }
 
 fn is_name(text: &str) -> bool {
-    !text.is_empty() && !text.starts_with(['[', '<']) && !text.contains("0x")
+    let stand_ins = ["[", "<could not", "<failed to"];
+    !text.is_empty()
+        && !text.contains("0x")
+        && !stand_ins.iter().any(|start| text.starts_with(start))
 }
 
 impl Quality {

@@ -82,7 +82,12 @@ impl Intake for Tap<'_> {
 pub fn report(timing: Timing) {
     profiler_agent::memory::configure_heap();
     let workshop = Workshop::compile("maze");
-    let scripts = [format!("exec {}", real::PYTHON), "exec ./maze 40".into()];
+    let scripts = [
+        format!("exec {}", real::PYTHON),
+        "exec ./maze 40".into(),
+        "exec ./maze 50".into(),
+        "exec ./maze 60".into(),
+    ];
     let workloads = scripts.map(|script| Running::start(&mut workshop.command(&script)));
     workloads.iter().for_each(|workload| workload.let_run(0.5));
     let selection = Selection::new(&workloads.each_ref().map(Running::pid), &[], false).unwrap();
