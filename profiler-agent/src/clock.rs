@@ -20,12 +20,21 @@ pub fn now() -> u64 {
 
 /// What to add to a time to get nanoseconds since 1970.
 pub fn epoch_offset() -> i64 {
+    lead_of(ClockId::Realtime)
+}
+
+/// Grows by the length of each suspend.
+pub fn time_suspended() -> i64 {
+    lead_of(ClockId::Boottime)
+}
+
+fn lead_of(clock: ClockId) -> i64 {
     // The thread may be preempted between two readings, so the closest pair counts.
     let pair = |_| {
-        let (before, wall, after) = (now(), read(ClockId::Realtime), now());
-        (after - before, wall - before as i64)
+        let (before, other, after) = (now(), read(clock), now());
+        (after - before, other - before as i64)
     };
-    (0..3).map(pair).min().map_or(0, |(_, offset)| offset)
+    (0..3).map(pair).min().map_or(0, |(_, lead)| lead)
 }
 
 pub fn period(frequency: u32) -> u64 {

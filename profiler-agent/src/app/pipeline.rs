@@ -63,7 +63,7 @@ impl Started {
         let end = options.duration.map_or(u64::MAX, |duration| start + duration.as_nanos() as u64);
         let (epoch_offset, max_bytes) = (clock::epoch_offset(), budget.window);
         let schedule = Schedule { start, epoch_offset, interval: None, end, frequency, max_bytes };
-        sampler.start()?;
+        sampler.cpus.start()?;
         Ok(Self { sampler, tables, sources, schedule, budget })
     }
 

@@ -2,7 +2,7 @@
 
 use super::backlog;
 use super::errands::Errands;
-use crate::clock::{self, SECOND};
+use crate::clock::{self, MILLISECOND, SECOND};
 use crate::engine::Engine;
 use crate::limits::{Governor, usage};
 use crate::profile::Window;
@@ -22,6 +22,7 @@ pub struct Sampling {
     windows: backlog::Sender,
     ledger: Arc<Ledger>,
     _wall_clock: OwnedFd,
+    time_suspended: i64,
 }
 
 impl Sampling {
@@ -33,18 +34,21 @@ impl Sampling {
         ledger: Arc<Ledger>,
     ) -> io::Result<Self> {
         let wall_clock = clock::watch_wall_clock()?;
-        sampler.wakers().chain([wall_clock.as_fd()]).try_for_each(|fd| errands.watch(fd, false))?;
+        let wakers = [sampler.waker(), wall_clock.as_fd()].into_iter();
+        wakers.chain(sampler.cpus.wakers()).try_for_each(|fd| errands.watch(fd, false))?;
         sampler.chosen_processes().try_for_each(|process| errands.watch(process, true))?;
         ledger.update(|totals| {
             (totals.last_turn, totals.kernel_bytes) = (Some(clock::now()), sampler.sizes.bytes());
         });
-        Ok(Self { sampler, errands, governor, windows, ledger, _wall_clock: wall_clock })
+        let (_wall_clock, time_suspended) = (wall_clock, clock::time_suspended());
+        Ok(Self { sampler, errands, governor, windows, ledger, _wall_clock, time_suspended })
     }
 
     /// Runs until the planned end, until it is told to stop, or until all chosen processes have ended.
     pub fn run(mut self, mut engine: Engine, planned_end: u64) {
         while !self.errands.is_stopped() && clock::now() < planned_end {
             engine.windows().follow_wall_clock(clock::epoch_offset(), clock::now());
+            self.recover_from_suspend();
             let horizon = self.turn(&mut engine);
             self.govern(&mut engine, horizon);
             while let Some(window) = engine.close_window(horizon) {
@@ -57,13 +61,25 @@ impl Sampling {
             }
         }
 
-        self.sampler.stop();
+        self.sampler.cpus.stop();
         self.ledger.update(|totals| totals.last_turn = None);
         let end = clock::now();
         while self.turn(&mut engine) < end + LAST_WAIT && engine.is_waiting() {
             self.errands.sleep(engine.next_turn());
         }
         engine.finish(end).for_each(|window| self.pass_on(window, false));
+    }
+
+    fn recover_from_suspend(&mut self) {
+        let time_suspended = clock::time_suspended();
+        if time_suspended.abs_diff(self.time_suspended) > MILLISECOND {
+            let cpus = &mut self.sampler.cpus;
+            let watch = |fd| Ok(self.errands.watch(fd, false)?);
+            match cpus.reopen().and_then(|()| cpus.wakers().try_for_each(watch)) {
+                Ok(()) => self.time_suspended = time_suspended,
+                Err(error) => log::warn!("some CPUs go unsampled after a suspend: {error:#}"),
+            }
+        }
     }
 
     /// Returns the time up to which all has been taken in.
@@ -78,7 +94,7 @@ impl Sampling {
         let used = || usage::cpu_time() + kernel_time;
         if let Some(effort) = self.governor.as_mut().and_then(|governor| governor.review(now, used))
         {
-            self.sampler.set_frequency(effort.frequency);
+            self.sampler.cpus.set_frequency(effort.frequency);
             engine.windows().change_effort(effort, clock::now());
         }
         let effort = engine.windows().effort();

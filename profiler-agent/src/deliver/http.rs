@@ -45,6 +45,10 @@ pub async fn send(Call { client, settings, mut headers, body }: Call<'_>) -> Out
         200..300 => accepted(Message::decode(body).unwrap_or_default()),
         429 | 502..=504 => (Verdict::Retry(delay(header(RETRY_AFTER)).unwrap_or_default()), text),
         413 => (Verdict::TooLarge, text),
+        // What servers tell a client that does not speak TLS to them.
+        400 if !settings.endpoint.tls && header(CONTENT_TYPE) != PROTOBUF => {
+            (Verdict::Refused, format!("{text}. It may want TLS (https://)"))
+        }
         404 => (Verdict::Refused, format!("{NO_PROFILES} ({text})")),
         _ => (Verdict::Refused, text),
     }

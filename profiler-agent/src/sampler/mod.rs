@@ -1,6 +1,7 @@
 //! The kernel's side: loading the program, its perf events, rings and tables.
 
 mod btf;
+mod cpus;
 mod host;
 mod kernel_names;
 mod perf_event;
@@ -14,7 +15,6 @@ pub use sizes::Sizes;
 
 use crate::clock;
 use crate::engine::{Engine, Intake};
-use crate::process::{Change, Event};
 use crate::unwind::SharedTables;
 use anyhow::{Context, Result, anyhow, ensure};
 use aya::maps::{Array, CgroupArray, HashMap, Map, MapData, PerCpuArray, RingBuf};
@@ -22,36 +22,32 @@ use aya::programs::{self, ProgramError, ProgramType, RawTracePoint};
 use aya::sys::{BpfHelper, is_helper_supported};
 use aya::{Ebpf, EbpfLoader, RawTracePointRunOptions, TestRun, VerifierLogLevel};
 use aya_log::EbpfLogger;
+use cpus::{Cpus, Recipe};
 use kernel_names::KernelNames;
-use perf_event::PerfEvent;
 use profiler_common::record::Record;
 use profiler_common::settings::Settings;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use side_band::SideBand;
 use std::os::fd::{AsFd, BorrowedFd};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/x86_64.o");
 
 pub struct Sampler {
-    events: Vec<PerfEvent>,
+    pub cpus: Cpus,
     ebpf: Ebpf,
     samples: RingBuf<MapData>,
     logger: EbpfLogger<&'static dyn log::Log>,
     kernel_names: KernelNames,
     selection: Selection,
-    side_band: SideBand,
-    records: Vec<u8>,
     lost: u64,
     pub sizes: Sizes,
-    frequency: u32,
     unwinds: bool,
 }
 
 impl std::fmt::Display for Sampler {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         let path = if self.unwinds { "unwinding in the kernel" } else { "copying stacks" };
-        write!(f, "sampling {} CPUs at {} Hz, {path}", self.events.len(), self.frequency)
+        write!(f, "sampling {} CPUs at {} Hz, {path}", self.sizes.cpus, self.cpus.recipe.frequency)
     }
 }
 
@@ -60,8 +56,7 @@ impl Sampler {
     pub fn load(frequency: u32, selection: Selection) -> Result<(Self, SharedTables)> {
         host::check_procfs()?;
         host::check_frequency(frequency)?;
-        let cpus = aya::util::online_cpus().map_err(|(path, error)| anyhow!("{path}: {error}"))?;
-        let sizes = Sizes::new(cpus.len(), frequency);
+        let sizes = Sizes::new(cpus::online()?.len(), frequency);
         let mut ebpf = load(&selection, &sizes)?;
         let logger = EbpfLogger::init(&mut ebpf)?;
 
@@ -80,14 +75,12 @@ impl Sampler {
         let name = if unwinds { "sample_unwinding" } else { "sample_copying" };
         let program: &mut programs::PerfEvent = program(&mut ebpf, name)?.try_into()?;
         program.load().map_err(|error| refusal(name, error))?;
-        let events = cpus.into_iter().map(|cpu| {
-            let period = clock::period(frequency);
-            let event = PerfEvent::open(cpu, period, !selection.is_everything(), sizes.side_band)
-                .with_context(|| format!("cannot open a perf event on CPU {cpu}"))?;
-            event.attach(program.fd()?.as_fd())?;
-            Ok(event)
-        });
-        let events = events.collect::<Result<Vec<_>>>()?;
+        let cpus = Cpus::open(Recipe {
+            program: program.fd()?.as_fd().try_clone_to_owned()?,
+            frequency,
+            skip_idle: !selection.is_everything(),
+            ring_size: sizes.side_band,
+        })?;
 
         let shared = |name| match ebpf.map(name) {
             Some(Map::Array(map)) => Ok(map.fd().as_fd()),
@@ -95,41 +88,22 @@ impl Sampler {
         };
         let tables = SharedTables::map(shared("TABLES")?, shared("CHUNKS")?, sizes.chunks)?;
         let sampler = Self {
-            events,
+            cpus,
             samples: RingBuf::try_from(take_map(&mut ebpf, "SAMPLES")?)?,
             ebpf,
             logger,
             kernel_names: KernelNames::new(symbol),
             selection,
-            side_band: SideBand::default(),
-            records: Vec::new(),
             lost: 0,
             sizes,
-            frequency,
             unwinds,
         };
         Ok((sampler, tables))
     }
 
-    pub fn start(&self) -> Result<()> {
-        self.events
-            .iter()
-            .try_for_each(|event| event.set_enabled(true))
-            .context("cannot start sampling")
-    }
-
-    pub fn set_frequency(&mut self, frequency: u32) {
-        if std::mem::replace(&mut self.frequency, frequency) != frequency {
-            for event in &self.events {
-                // It only fails for a period that no frequency gives.
-                event.set_period(clock::period(frequency)).ok();
-            }
-        }
-    }
-
-    /// Descriptors that signal, by an edge, that it is time to drain.
-    pub fn wakers(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.events.iter().map(AsFd::as_fd).chain([self.samples.as_fd()])
+    /// Signals, by an edge, that it is time to drain.
+    pub fn waker(&self) -> BorrowedFd<'_> {
+        self.samples.as_fd()
     }
 
     /// Descriptors that become readable when a chosen process ends.
@@ -140,14 +114,14 @@ impl Sampler {
     /// Hands the engine all that has happened up to a time, which it returns.
     pub fn drain(&mut self, engine: &mut impl Intake) -> u64 {
         let horizon = clock::now();
-        drain_rings(&self.events, &mut self.records, &mut self.side_band, engine);
+        self.cpus.drain(engine);
         let mut caught_up = false;
         while !caught_up && let Some(record) = self.samples.next() {
             let Some(record) = Record::parse(&record) else { continue };
             // A sample must not overtake the side-band records from before it.
             caught_up = matches!(record, Record::Sample { sample, .. } if sample.time > horizon);
             if caught_up {
-                drain_rings(&self.events, &mut self.records, &mut self.side_band, engine);
+                self.cpus.drain(engine);
             }
             engine.take_record(record);
         }
@@ -160,7 +134,7 @@ impl Sampler {
         let Some(Ok(program)) = self.ebpf.program("name_address").map(TryInto::try_into) else {
             return;
         };
-        let changes = self.side_band.kernel_code_changes;
+        let changes = self.cpus.side_band.kernel_code_changes;
         engine.name_kernel_frames(|address| self.kernel_names.name(address, program, changes));
     }
 
@@ -187,34 +161,6 @@ impl Sampler {
         });
         !self.selection.is_everything()
     }
-
-    /// Takes no further samples. Those in the ring can still be drained.
-    pub fn stop(&self) {
-        for event in &self.events {
-            event.set_enabled(false).ok();
-        }
-    }
-}
-
-fn drain_rings(
-    events: &[PerfEvent],
-    records: &mut Vec<u8>,
-    decoded: &mut SideBand,
-    to: &mut impl Intake,
-) {
-    for event in events {
-        let whole = event.drain(records);
-        decoded.decode(records);
-        if !whole {
-            let time = decoded.events.last().map_or(0, |event| event.time);
-            decoded.events.push(Event {
-                time,
-                pid: 0,
-                change: Change::Lost { until: clock::now() },
-            });
-        }
-    }
-    to.take_events(clock::now(), decoded.events.drain(..));
 }
 
 #[repr(transparent)]

@@ -128,7 +128,7 @@ fn a_wrong_endpoint_gets_a_message_that_names_the_cause() {
         ("127.0.0.1", plain.http, "", "use --otlp-protocol http/protobuf"),
         ("127.0.0.1", plain.grpc, http, "--otlp-protocol"),
         ("127.0.0.1", secure.grpc, "", "TLS (https://)"),
-        ("127.0.0.1", secure.http, http, "HTTPS"),
+        ("127.0.0.1", secure.http, http, "TLS (https://)"),
         ("https://127.0.0.1", plain.grpc, trusting, "does not speak TLS"),
         ("https://127.0.0.1", secure.grpc, "--otlp-certificate stranger.pem", "--otlp-certificate"),
         ("https://localhost", secure.grpc, trusting, "not valid for name"),
@@ -136,11 +136,7 @@ fn a_wrong_endpoint_gets_a_message_that_names_the_cause() {
     ] {
         let options = format!("--otlp-endpoint {endpoint}:{port} {options}");
         let exporter = Exporter::start_with(&options, |agent| agent.current_dir(files.path("")));
-        exporter.agent.wait_for("cannot export");
-        let log = exporter.stop().1;
-        let warnings = Vec::from_iter(log.lines().filter(|line| line.contains("cannot export")));
-        eprintln!("{options}: {warnings:?}");
-        assert!(warnings.iter().any(|warning| warning.contains(cause)), "{options}: {log}");
+        exporter.agent.wait_for(cause);
     }
     assert_eq!(receiver.count(), 0);
 }

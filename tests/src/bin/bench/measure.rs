@@ -15,7 +15,10 @@ pub struct Timing {
     /// The export interval, in seconds
     #[arg(long, default_value = "10", global = true)]
     pub interval: u32,
-    /// How many intervals are measured, after one and a bit of start-up
+    /// How many intervals, and a bit, count as start-up
+    #[arg(long, default_value = "1", global = true)]
+    pub warm_up: u32,
+    /// How many intervals are measured after that
     #[arg(long, default_value = "2", global = true)]
     pub windows: u32,
 }
@@ -53,7 +56,7 @@ pub fn measure(
     contender: &Contender,
     workload: &mut Command,
     frequency: u32,
-    Timing { interval, windows }: Timing,
+    Timing { interval, warm_up, windows }: Timing,
 ) -> Figures {
     let workload = Running::start(workload);
     sleep(Duration::from_secs(2));
@@ -72,7 +75,7 @@ pub fn measure(
 
     // Whole intervals are measured, from well between two exports.
     let length = Duration::from_secs(interval.into());
-    sleep(length.mul_f64(1.4));
+    sleep(length.mul_f64(f64::from(warm_up) + 0.4));
     let first = read();
     let (mut memory, mut wake_ups) = (Vec::new(), WakeUps::default());
     let earlier_wake_ups = wake_ups.total(profiler.pid());

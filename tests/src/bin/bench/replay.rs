@@ -108,7 +108,7 @@ pub fn report(timing: Timing) {
     let mut engine = Engine::new(tables, schedule, budget);
     let mut errands = Errands::new(&budget, expendable.clone()).unwrap();
     let mut tape = Tape::default();
-    sampler.start().unwrap();
+    sampler.cpus.start().unwrap();
     // Until the engine gets its answers, the kernel knows no process and copies every stack.
     while tape.copies.len() < COPIES {
         sampler.drain(&mut Tap(&mut tape, &mut engine));
@@ -119,7 +119,7 @@ pub fn report(timing: Timing) {
         while engine.close_window(now).is_some() {}
         errands.sleep(engine.next_turn().min(now + SECOND / 10));
     }
-    sampler.stop();
+    sampler.cpus.stop();
     workloads.iter().for_each(|workload| workload.signal(Signal::STOP));
 
     let sources = DebugSources { folders: vec![], debuginfod: None };
