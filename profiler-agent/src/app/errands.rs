@@ -113,9 +113,15 @@ impl Errands {
         self.expendable.spawn(move || {
             let report =
                 |found| drop(mailbox.messages.send(Message::Answer(Answer::Findings(found))));
-            let inspections = std::iter::from_fn(|| lock(&waiting).pop_front());
-            inspections.for_each(|inspection| inspector.inspect(inspection, report));
-            mailbox.wake();
+            let mut is_awaited = false;
+            for inspection in std::iter::from_fn(|| lock(&waiting).pop_front()) {
+                // An identity alone can wait for the next turn.
+                is_awaited |= inspection.snapshot || !inspection.files.is_empty();
+                inspector.inspect(inspection, report);
+            }
+            if is_awaited {
+                mailbox.wake();
+            }
         });
     }
 

@@ -14,6 +14,7 @@ use std::sync::Arc;
 
 /// How long the last samples may wait for their files.
 const LAST_WAIT: u64 = 4 * SECOND;
+const LAST_RETRY: u64 = 10 * MILLISECOND;
 
 pub struct Sampling {
     sampler: Sampler,
@@ -65,7 +66,7 @@ impl Sampling {
         self.ledger.update(|totals| totals.last_turn = None);
         let end = clock::now();
         while self.turn(&mut engine) < end + LAST_WAIT && engine.is_waiting() {
-            self.errands.sleep(engine.next_turn());
+            self.errands.sleep(clock::now() + LAST_RETRY);
         }
         engine.finish(end).for_each(|window| self.pass_on(window, false));
     }

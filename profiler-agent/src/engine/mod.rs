@@ -181,10 +181,13 @@ impl Engine {
 
     /// When the next turn is due even if nothing happens.
     pub fn next_turn(&self) -> u64 {
-        if self.is_waiting() {
-            self.knowledge.now + RETRY
-        } else {
-            self.windows.next_end().min(self.last_sweep + SECOND)
+        let soon = self.knowledge.now + RETRY;
+        let regular = self.windows.next_end().min(self.last_sweep + SECOND);
+        match &self.waiting[..] {
+            [] => regular,
+            // Most new processes. With more, one whose `/proc` hangs could hold up the others.
+            [walk] if walk.only_lacks_owner() => regular.max(soon),
+            _ => soon,
         }
     }
 

@@ -75,6 +75,10 @@ impl Walk {
         &self.image
     }
 
+    pub fn only_lacks_owner(&self) -> bool {
+        self.outcome.is_some() && self.image.borrow().identity_asked_at.is_some()
+    }
+
     pub fn into_stack(self) -> Vec<u32> {
         self.stack
     }
@@ -87,9 +91,7 @@ impl Walk {
     pub fn keep(&mut self, walked: &[u64], room: usize) {
         self.kept = walked.to_vec();
         self.space = self.image.borrow().known_space();
-        if let Some(copy) = self.copy.as_mut().filter(|copy| copy.size() > room) {
-            copy.discard();
-        }
+        self.copy.iter_mut().for_each(|copy| copy.fit_into(room));
     }
 
     pub fn resume(&mut self, knowledge: &mut Knowledge, window: &mut Window) -> bool {

@@ -12,6 +12,8 @@ use std::ops::Range;
 
 /// So many entries are read at a time.
 const PIECE: usize = 2048;
+const ENTRY: usize = size_of::<Sym64<LittleEndian>>();
+const MAX_PLACES: u64 = 1 << 15;
 const MAX_NAME: usize = 64 << 10;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,8 +46,9 @@ impl<'a> Symbols<'a> {
         let mut symbols = Self { source, strings, addresses, nearest, has_local_functions: false };
 
         let (start, size) = table.file_range(endian)?;
-        let (mut buffer, places) =
-            (vec![0; PIECE * size_of::<Sym64<LittleEndian>>()], Places::new(addresses));
+        let mut buffer = vec![0; PIECE * ENTRY];
+        // Finer places take longer to make, and spare more symbols a search.
+        let places = Places::new(addresses, (size / ENTRY as u64 / 8).min(MAX_PLACES));
         for offset in (0..size).step_by(buffer.len()) {
             let length = buffer.len().min((size - offset) as usize);
             let bytes = source.read_at(&mut buffer[..length], start.checked_add(offset)?)?;
@@ -61,11 +64,13 @@ impl<'a> Symbols<'a> {
     fn add(&mut self, entry: &Sym64<LittleEndian>, places: &Places) {
         let is_function = matches!(entry.st_type(), STT_FUNC | STT_GNU_IFUNC);
         let is_exported = entry.st_bind() != STB_LOCAL;
-        self.has_local_functions |= is_function && !is_exported;
+        self.has_local_functions |= is_function & !is_exported;
         let [start, size] = [entry.st_value, entry.st_size].map(|word| word.get(LittleEndian));
-        if (is_function || entry.st_type() == STT_OBJECT)
+        // The test that nearly always fails comes first.
+        if let Some(nearest) = self.nearest.get_mut(places.first_from(start))
+            && start >= nearest.start
+            && (is_function || entry.st_type() == STT_OBJECT)
             && entry.st_shndx.get(LittleEndian) != 0
-            && let Some(nearest) = self.nearest.get_mut(places.first_from(start))
         {
             let name = entry.st_name.get(LittleEndian);
             *nearest = Symbol { start, size, is_exported, name }.max(*nearest);
@@ -105,9 +110,10 @@ struct Places<'a> {
 }
 
 impl<'a> Places<'a> {
-    fn new(numbers: &'a [u64]) -> Self {
+    /// Takes up to twice `count` entries.
+    fn new(numbers: &'a [u64], count: u64) -> Self {
         let last = numbers.last().copied().unwrap_or(0);
-        let shift = (last / (8 * numbers.len() as u64 + 1)).max(1).ilog2();
+        let shift = (last / (count + 2)).max(1).ilog2();
         let mut below = vec![0; (last >> shift) as usize + 2];
         numbers.iter().for_each(|number| below[(number >> shift) as usize + 1] += 1);
         (1..below.len()).for_each(|index| below[index] += below[index - 1]);
@@ -117,6 +123,7 @@ impl<'a> Places<'a> {
     /// The index of the first number that is not lower.
     fn first_from(&self, number: u64) -> usize {
         match self.below.get((number >> self.shift) as usize..) {
+            Some(&[start, end, ..]) if start == end => start as usize,
             Some(&[start, end, ..]) => {
                 let same_high_bits = &self.numbers[start as usize..end as usize];
                 start as usize + same_high_bits.partition_point(|other| *other < number)
@@ -137,7 +144,7 @@ mod tests {
             let mut number = || random.u64(..) >> (round % 64);
             let mut numbers: Vec<_> = (0..round % 50).map(|_| number()).collect();
             numbers.sort_unstable();
-            let places = Places::new(&numbers);
+            let places = Places::new(&numbers, round % 300);
             for wanted in numbers.iter().copied().chain([0, u64::MAX, number(), number()]) {
                 assert_eq!(places.first_from(wanted), numbers.partition_point(|n| *n < wanted));
             }
