@@ -1,14 +1,11 @@
 //! Keeps the heap no larger than what it holds.
 
 /// One arena serves all threads, which allocate little and would each keep their own free space.
-/// Until [`release_free_heap`], it keeps enough that each stack copy does not fault its pages in anew.
 pub fn configure_heap() {
-    // SAFETY: the calls only take numbers.
+    // SAFETY: the call only takes numbers.
     #[cfg(target_env = "gnu")]
     unsafe {
         libc::mallopt(libc::M_ARENA_MAX, 1);
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 2 << 20);
     }
 }
 

@@ -8,9 +8,9 @@ use crate::clock::{MILLISECOND, SECOND};
 use crate::limits::Budget;
 use crate::process::{Event, Findings, Inspection, Processes};
 use crate::profile::{KernelSymbol, Outcome, Owner, Schedule, Window, Windows};
-use crate::unwind::{KernelTables, Pages, Row, SharedTables};
+use crate::unwind::{KernelTables, Row, SharedTables};
 use foldhash::HashMap;
-use profiler_common::record::{Record, Sample};
+use profiler_common::record::{Miss, Page, Sample};
 use profiler_common::tables::CodeKey;
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -65,8 +65,6 @@ pub struct Engine {
     knowledge: Knowledge,
     /// Side-band records that no sample has passed yet, by time.
     events: VecDeque<Event>,
-    /// By CPU.
-    pages: HashMap<u32, Pages>,
     waiting: Vec<Walk>,
     waiting_bytes: usize,
     budget: Budget,
@@ -79,11 +77,23 @@ pub struct Engine {
     pub kernel_time: u64,
 }
 
+/// A sample as it lies in the ring.
+#[derive(Clone, Copy)]
+pub struct Taken<'a> {
+    pub sample: &'a Sample,
+    /// The frames that the kernel found, leaf first.
+    pub kernel: &'a [u64],
+    pub user: &'a [u64],
+    pub miss: Option<&'a Miss>,
+    /// The copy of the stack that goes with a miss, by address.
+    pub pages: &'a [&'a Page],
+}
+
 /// What takes in the content of the kernel's rings.
 pub trait Intake {
     /// Events must come before the samples that followed them.
     fn take_events(&mut self, now: u64, events: impl Iterator<Item = Event>);
-    fn take_record(&mut self, record: Record);
+    fn take_sample(&mut self, taken: Taken);
 }
 
 impl Engine {
@@ -100,7 +110,6 @@ impl Engine {
                 now: start,
             },
             events: VecDeque::new(),
-            pages: HashMap::default(),
             waiting: Vec::new(),
             waiting_bytes: 0,
             budget,
@@ -212,11 +221,7 @@ impl Intake for Engine {
         self.events.make_contiguous().sort_by_key(|event| event.time);
     }
 
-    fn take_record(&mut self, record: Record) {
-        let (miss, sample, kernel, user) = match record {
-            Record::Page(page) => return self.pages.entry(page.cpu).or_default().add(page),
-            Record::Sample { miss, sample, kernel, user } => (miss, sample, kernel, user),
-        };
+    fn take_sample(&mut self, Taken { sample, kernel, user, miss, pages }: Taken) {
         self.kernel_time += sample.cost;
         self.apply_events(sample.time);
         let window = self.windows.at(sample.time);
@@ -231,18 +236,20 @@ impl Intake for Engine {
             return;
         }
 
-        let copy =
-            miss.map(|miss| self.pages.entry(sample.cpu).or_default().take(miss, sample.time));
-        window.counts.copied += u64::from(copy.is_some());
+        window.counts.copied += u64::from(miss.is_some());
         let image = self.knowledge.processes.sampled(sample, &mut self.knowledge.tables);
-        let mut walk = Walk::new(*sample, image, stack, copy);
-        if walk.advance(user, &mut self.knowledge, window) {
+        let mut walk = Walk::new(*sample, image, stack, miss);
+        if walk.advance(user, pages, &mut self.knowledge, window) {
             self.stack = walk.into_stack();
         } else if self.waiting_bytes >= self.budget.waiting {
             walk.give_up(window);
         } else {
             // Stack copies leave a quarter to the samples themselves.
-            walk.keep(user, (self.budget.waiting / 4 * 3).saturating_sub(self.waiting_bytes));
+            walk.keep(
+                user,
+                pages,
+                (self.budget.waiting / 4 * 3).saturating_sub(self.waiting_bytes),
+            );
             self.waiting_bytes += walk.size();
             self.waiting.push(walk);
         }

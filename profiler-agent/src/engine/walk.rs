@@ -7,7 +7,7 @@ use crate::profile::{Code, Outcome, Thread, Window};
 use crate::symbolize::Jit;
 use crate::unwind::StackCopy;
 use profiler_common::MAX_USER_FRAMES;
-use profiler_common::record::{Sample, ending};
+use profiler_common::record::{Miss, Page, Sample, ending};
 use profiler_common::rule::Rule;
 use profiler_common::step::Step;
 use profiler_common::tables::{CodeKey, PROCESS_MAPPINGS};
@@ -22,11 +22,11 @@ pub struct Walk {
     /// Frames of the window, leaf first.
     stack: Vec<u32>,
     user_frames: usize,
-    /// The frames that the kernel found, once the walk has outlived its record.
-    kept: Vec<u64>,
+    /// The frames that the kernel found and the stack copy, once the walk has outlived its records.
+    kept: (Vec<u64>, Vec<Page>),
     /// The mappings at the time of the sample, which may change while the walk waits.
     space: Option<AddressSpace>,
-    copy: Option<Box<StackCopy>>,
+    miss: Option<Box<Miss>>,
     outcome: Option<Outcome>,
 }
 
@@ -53,16 +53,15 @@ impl Place {
 }
 
 impl Walk {
-    pub fn new(sample: Sample, image: ImageRef, stack: Vec<u32>, copy: Option<StackCopy>) -> Self {
-        let copy = copy.map(Box::new);
+    pub fn new(sample: Sample, image: ImageRef, stack: Vec<u32>, miss: Option<&Miss>) -> Self {
         Self {
             sample,
             image,
             stack,
             user_frames: 0,
-            kept: Vec::new(),
+            kept: Default::default(),
             space: None,
-            copy,
+            miss: miss.copied().map(Box::new),
             outcome: None,
         }
     }
@@ -84,20 +83,26 @@ impl Walk {
     }
 
     pub fn size(&self) -> usize {
-        size_of::<Self>() + self.kept.len() * 12 + self.copy.as_ref().map_or(0, |copy| copy.size())
+        let (walked, pages) = &self.kept;
+        let miss = self.miss.as_deref().map_or(0, size_of_val);
+        size_of::<Self>() + miss + walked.len() * 12 + size_of_val(&pages[..])
     }
 
-    /// Gets ready to wait, within a number of bytes.
-    pub fn keep(&mut self, walked: &[u64], room: usize) {
-        self.kept = walked.to_vec();
+    /// Gets ready to wait. With no room for the copy, the frame at its cursor can still be named.
+    pub fn keep(&mut self, walked: &[u64], pages: &[&Page], room: usize) {
+        self.kept.0 = walked.to_vec();
         self.space = self.image.borrow().known_space();
-        self.copy.iter_mut().for_each(|copy| copy.fit_into(room));
+        match &mut self.miss {
+            Some(miss) if pages.len() * size_of::<Page>() > room => miss.capped = 1,
+            Some(_) => self.kept.1 = pages.iter().copied().copied().collect(),
+            None => {}
+        }
     }
 
     pub fn resume(&mut self, knowledge: &mut Knowledge, window: &mut Window) -> bool {
-        let walked = std::mem::take(&mut self.kept);
-        let done = self.advance(&walked, knowledge, window);
-        self.kept = walked;
+        let (walked, pages) = std::mem::take(&mut self.kept);
+        let done = self.advance(&walked, &Vec::from_iter(&pages), knowledge, window);
+        self.kept = (walked, if self.miss.is_some() { pages } else { Vec::new() });
         done
     }
 
@@ -105,6 +110,7 @@ impl Walk {
     pub fn advance(
         &mut self,
         walked: &[u64],
+        pages: &[&Page],
         knowledge: &mut Knowledge,
         window: &mut Window,
     ) -> bool {
@@ -117,10 +123,10 @@ impl Walk {
         if recalled
             && self.outcome.is_none()
             && let Ok(outcome) | Err(Stop::End(outcome)) =
-                self.add_frames(walked, image, knowledge, window)
+                self.add_frames(walked, pages, image, knowledge, window)
         {
             self.outcome = Some(outcome);
-            if self.copy.take().is_some() || self.sample.cgroup != 0 {
+            if self.miss.take().is_some() || self.sample.cgroup != 0 {
                 knowledge.publish_known(image);
             }
         }
@@ -150,6 +156,7 @@ impl Walk {
     fn add_frames(
         &mut self,
         walked: &[u64],
+        pages: &[&Page],
         image: &mut Image,
         knowledge: &mut Knowledge,
         window: &mut Window,
@@ -165,7 +172,7 @@ impl Walk {
             }
         }
 
-        let Some(copy) = &mut self.copy else {
+        let Some(miss) = &mut self.miss else {
             return Ok(match self.sample.ending {
                 ending::ROOT => Outcome::Complete,
                 ending::NO_USER_STACK | ending::IN_EXEC => Outcome::NoUserStack,
@@ -177,21 +184,21 @@ impl Walk {
         };
         let mut last = None;
         while self.user_frames < MAX_USER_FRAMES {
-            let mut cursor = copy.miss.cursor;
+            let mut cursor = miss.cursor;
             let place =
                 knowledge.place(&mut last, image, &space, cursor.address(), &self.sample, true)?;
             let rule = knowledge.rule(place, cursor.address())?;
             let named = cursor.frame_address(rule).min(place.mapping.addresses.end - 1);
             self.stack.push(place.frame(named, window));
             self.user_frames += 1;
-            let outcome = match cursor.step(rule, &**copy) {
+            let outcome = match cursor.step(rule, &StackCopy { miss, pages }) {
                 Step::Caller => {
-                    copy.miss.cursor = cursor;
+                    miss.cursor = cursor;
                     continue;
                 }
                 Step::Root => Outcome::Complete,
                 Step::Stuck => Outcome::NoRule,
-                Step::Unreadable if copy.miss.capped != 0 => Outcome::CopyCapped,
+                Step::Unreadable if miss.capped != 0 => Outcome::CopyCapped,
                 Step::Unreadable => Outcome::UnreadableStack,
             };
             return Ok(outcome);

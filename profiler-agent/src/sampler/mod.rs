@@ -5,6 +5,7 @@ mod cpus;
 mod host;
 mod kernel_names;
 mod perf_event;
+mod ring;
 mod selection;
 mod side_band;
 mod sizes;
@@ -17,15 +18,15 @@ use crate::clock;
 use crate::engine::{Engine, Intake};
 use crate::unwind::SharedTables;
 use anyhow::{Context, Result, anyhow, ensure};
-use aya::maps::{Array, CgroupArray, HashMap, Map, MapData, PerCpuArray, RingBuf};
+use aya::maps::{Array, CgroupArray, HashMap, Map, PerCpuArray};
 use aya::programs::{self, ProgramError, ProgramType, RawTracePoint};
 use aya::sys::{BpfHelper, is_helper_supported};
 use aya::{Ebpf, EbpfLoader, RawTracePointRunOptions, TestRun, VerifierLogLevel};
 use aya_log::EbpfLogger;
 use cpus::{Cpus, Recipe};
 use kernel_names::KernelNames;
-use profiler_common::record::Record;
 use profiler_common::settings::Settings;
+use ring::Ring;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -35,7 +36,7 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/x86_64.o");
 pub struct Sampler {
     pub cpus: Cpus,
     ebpf: Ebpf,
-    samples: RingBuf<MapData>,
+    samples: Ring,
     logger: EbpfLogger<&'static dyn log::Log>,
     kernel_names: KernelNames,
     selection: Selection,
@@ -83,13 +84,13 @@ impl Sampler {
         })?;
 
         let shared = |name| match ebpf.map(name) {
-            Some(Map::Array(map)) => Ok(map.fd().as_fd()),
-            _ => Err(anyhow!("the eBPF object has no array {name}")),
+            Some(Map::Array(map) | Map::RingBuf(map)) => Ok(map.fd().as_fd()),
+            _ => Err(anyhow!("the eBPF object has no map {name}")),
         };
         let tables = SharedTables::map(shared("TABLES")?, shared("CHUNKS")?, sizes.chunks)?;
         let sampler = Self {
             cpus,
-            samples: RingBuf::try_from(take_map(&mut ebpf, "SAMPLES")?)?,
+            samples: Ring::map(shared("SAMPLES")?.try_clone_to_owned()?, sizes.ring as usize)?,
             ebpf,
             logger,
             kernel_names: KernelNames::new(symbol),
@@ -115,16 +116,15 @@ impl Sampler {
     pub fn drain(&mut self, engine: &mut impl Intake) -> u64 {
         let horizon = clock::now();
         self.cpus.drain(engine);
-        let mut caught_up = false;
-        while !caught_up && let Some(record) = self.samples.next() {
-            let Some(record) = Record::parse(&record) else { continue };
+        self.samples.drain(|taken| {
             // A sample must not overtake the side-band records from before it.
-            caught_up = matches!(record, Record::Sample { sample, .. } if sample.time > horizon);
+            let caught_up = taken.sample.time > horizon;
             if caught_up {
                 self.cpus.drain(engine);
             }
-            engine.take_record(record);
-        }
+            engine.take_sample(taken);
+            !caught_up
+        });
         self.logger.flush();
         horizon
     }

@@ -9,5 +9,5 @@ mod tables;
 
 pub use rows::{Row, Rows};
 pub use rule_source::{RuleSource, Storage};
-pub use stack_copy::{Pages, StackCopy};
+pub use stack_copy::StackCopy;
 pub use tables::{KernelTables, SharedTables};

@@ -6,7 +6,7 @@ use crate::table::{number, print_head, print_row};
 use profiler_agent::app::Errands;
 use profiler_agent::clock::{self, SECOND};
 use profiler_agent::deliver::Parcel;
-use profiler_agent::engine::{Engine, Intake};
+use profiler_agent::engine::{Engine, Intake, Taken};
 use profiler_agent::expendable::Expendable;
 use profiler_agent::export::OtlpEncoder;
 use profiler_agent::limits::{Budget, MIB};
@@ -14,7 +14,7 @@ use profiler_agent::process::Event;
 use profiler_agent::profile::{Counts, Outcome, Schedule};
 use profiler_agent::sampler::{Sampler, Selection, Sizes};
 use profiler_agent::symbolize::{DebugSources, Symbolizer};
-use profiler_common::record::{Miss, Page, Record, Sample};
+use profiler_common::record::{Miss, Page, Sample};
 use profiler_tests::process::{Running, Signal};
 use profiler_tests::usage::family_cpu_time;
 use profiler_tests::workload::{Workshop, real};
@@ -38,20 +38,15 @@ struct Recorded {
 }
 
 impl Recorded {
-    fn play(&mut self, time: u64, cpu: u32, engine: &mut Engine) {
-        for page in &mut self.pages {
-            (page.time, page.cpu) = (time, cpu);
-            engine.take_record(Record::Page(page));
-        }
-        let Self { miss, kernel, user, .. } = self;
-        let sample = &Sample { time, cpu, ..self.sample };
-        engine.take_record(Record::Sample { miss: miss.as_ref(), sample, kernel, user });
+    fn play(&self, time: u64, cpu: u32, engine: &mut Engine) {
+        let Self { pages, miss, kernel, user, .. } = self;
+        let (sample, pages) = (&Sample { time, cpu, ..self.sample }, &Vec::from_iter(pages));
+        engine.take_sample(Taken { sample, kernel, user, miss: miss.as_ref(), pages });
     }
 }
 
 #[derive(Default)]
 struct Tape {
-    pages: Vec<Page>,
     walks: Vec<Recorded>,
     copies: Vec<Recorded>,
 }
@@ -64,18 +59,16 @@ impl Intake for Tap<'_> {
         self.1.take_events(now, events);
     }
 
-    fn take_record(&mut self, record: Record) {
-        let Tape { pages, walks, copies } = self.0;
-        match record {
-            Record::Page(page) => pages.push(*page),
-            Record::Sample { miss, sample, kernel, user } => {
-                let pages = pages.extract_if(.., |page| page.time == sample.time).collect();
-                let (miss, kernel, user) = (miss.copied(), kernel.into(), user.into());
-                let recorded = Recorded { pages, miss, sample: *sample, kernel, user };
-                if miss.is_some() { copies.push(recorded) } else { walks.push(recorded) }
-            }
-        }
-        self.1.take_record(record);
+    fn take_sample(&mut self, taken: Taken) {
+        let kind = if taken.miss.is_some() { &mut self.0.copies } else { &mut self.0.walks };
+        kind.push(Recorded {
+            pages: taken.pages.iter().copied().copied().collect(),
+            miss: taken.miss.copied(),
+            sample: *taken.sample,
+            kernel: taken.kernel.into(),
+            user: taken.user.into(),
+        });
+        self.1.take_sample(taken);
     }
 }
 
@@ -137,8 +130,8 @@ pub fn report(timing: Timing) {
             engine.take_events(now, std::iter::empty());
             for number in numbers.by_ref().take((RATE / TURNS_A_SECOND) as usize) {
                 let recorded = match number % COPY_EVERY {
-                    0 => &mut tape.copies[(number / COPY_EVERY) as usize % COPIES],
-                    _ => &mut tape.walks[number as usize % WALKS],
+                    0 => &tape.copies[(number / COPY_EVERY) as usize % COPIES],
+                    _ => &tape.walks[number as usize % WALKS],
                 };
                 recorded.play(start + number * SECOND / RATE, number as u32 % CPUS as u32, engine);
             }
