@@ -51,10 +51,16 @@ impl Identifier {
 
 /// This is read for every short process, where procfs's parsing would cost more than the reading.
 fn read(task: u32, name: &str) -> Option<Vec<u8>> {
-    let mut bytes = Vec::with_capacity(8192);
-    // `take` spares the calls with which a `File` would look for a size that is not there.
-    File::open(format!("/proc/{task}/{name}")).ok()?.take(u64::MAX).read_to_end(&mut bytes).ok()?;
-    Some(bytes)
+    let mut file = File::open(format!("/proc/{task}/{name}")).ok()?;
+    let (mut bytes, mut piece) = (Vec::new(), [0; 8192]);
+    loop {
+        let length = file.read(&mut piece).ok()?;
+        bytes.extend(&piece[..length]);
+        // These files give all that fits, so no further call has to find their end.
+        if length < piece.len() {
+            return Some(bytes);
+        }
+    }
 }
 
 /// With whether the cgroup v2 tree alone names the container.

@@ -3,19 +3,22 @@
 
 use crate::engine::Taken;
 use memmap2::{MmapOptions, MmapRaw};
-use profiler_common::record::{Page, Record};
+use profiler_common::record::{Miss, Page, Record, Sample};
+use profiler_common::{MAX_KERNEL_FRAMES, MAX_USER_FRAMES};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 const HEADER: usize = 8;
+const LARGEST_RECORD: usize =
+    size_of::<Miss>() + size_of::<Sample>() + 8 * (MAX_KERNEL_FRAMES + MAX_USER_FRAMES);
 const BUSY: u32 = 1 << 31;
 const DISCARDED: u32 = 1 << 30;
 
 pub struct Ring {
     fd: OwnedFd,
     consumer: MmapRaw,
-    /// A page with its position, and then the records twice, so that none wraps around.
+    /// A page with its position, the records, and their start again, so that none wraps around.
     producer: MmapRaw,
     size: usize,
     /// Pages whose sample had not come when the last drain ended.
@@ -26,8 +29,8 @@ impl Ring {
     pub fn map(fd: OwnedFd, size: usize) -> io::Result<Self> {
         let page = rustix::param::page_size();
         let consumer = MmapOptions::new().len(page).map_raw(&fd)?;
-        let producer =
-            MmapOptions::new().offset(page as u64).len(page + 2 * size).map_raw_read_only(&fd)?;
+        let length = page + size + HEADER + LARGEST_RECORD;
+        let producer = MmapOptions::new().offset(page as u64).len(length).map_raw_read_only(&fd)?;
         Ok(Self { fd, consumer, producer, size, early_pages: Vec::new() })
     }
 
@@ -65,7 +68,7 @@ impl Ring {
         if *read == position(&self.producer).load(Ordering::Acquire) {
             return None;
         }
-        let offset = self.producer.len() - 2 * self.size + *read as usize % self.size;
+        let offset = rustix::param::page_size() + *read as usize % self.size;
         // SAFETY: a record starts at this aligned offset of the mapping.
         let (start, header) = unsafe {
             let start = self.producer.as_mut_ptr().add(offset);
@@ -76,8 +79,8 @@ impl Ring {
         }
         let length = (header & !DISCARDED) as usize;
         *read += (HEADER + length).next_multiple_of(8) as u64;
-        let length = if header & DISCARDED == 0 { length } else { 0 };
-        // SAFETY: a record is smaller than the ring, and the kernel leaves a finished one alone until
+        let length = if header & DISCARDED == 0 { length.min(LARGEST_RECORD) } else { 0 };
+        // SAFETY: the bytes lie in the mapping, and the kernel leaves a finished record alone until
         // it has been consumed.
         Some(unsafe { std::slice::from_raw_parts(start.add(HEADER), length) })
     }

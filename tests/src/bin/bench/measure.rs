@@ -16,7 +16,7 @@ pub struct Timing {
     #[arg(long, default_value = "10", global = true)]
     pub interval: u32,
     /// How many intervals, and a bit, count as start-up
-    #[arg(long, default_value = "1", global = true)]
+    #[arg(long, default_value = "3", global = true)]
     pub warm_up: u32,
     /// How many intervals are measured after that
     #[arg(long, default_value = "2", global = true)]
