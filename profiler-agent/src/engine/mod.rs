@@ -39,8 +39,8 @@ impl Question {
 pub enum Answer {
     Findings(Findings),
     Described(Arc<OpenFile>, Description),
-    /// `None` if the reader failed.
-    Rules(CodeKey, Option<Vec<Row>>),
+    /// The rows are those of the first stretches. There are none if the reader failed.
+    Rules(Vec<CodeKey>, Vec<Vec<Row>>),
 }
 
 #[derive(Default)]
@@ -162,11 +162,14 @@ impl Engine {
                 knowledge.processes.learn(findings, waiting, knowledge.now);
             }
             Answer::Described(file, description) => knowledge.catalog.learn(&file, description),
-            Answer::Rules(stretch, rows) => {
-                knowledge.asked_stretches.remove(&stretch);
-                match rows {
-                    Some(rows) => knowledge.tables.load(stretch, &rows),
-                    None => drop(knowledge.rule_failures.insert(stretch.file(), knowledge.now)),
+            Answer::Rules(stretches, rows) => {
+                for (index, stretch) in stretches.into_iter().enumerate() {
+                    knowledge.asked_stretches.remove(&stretch);
+                    if let Some(rows) = rows.get(index) {
+                        knowledge.tables.load(stretch, rows);
+                    } else if index == 0 {
+                        knowledge.rule_failures.insert(stretch.file(), knowledge.now);
+                    }
                 }
             }
         }

@@ -13,7 +13,7 @@ use profiler_common::step::Step;
 use profiler_common::tables::{CodeKey, PROCESS_MAPPINGS};
 use std::sync::Arc;
 
-/// A process has no environment until its exec is over.
+/// A process has no environment until its exec is over, which seldom takes longer than this.
 const EXEC_TIME: u64 = 10 * MILLISECOND;
 
 pub struct Walk {
@@ -131,9 +131,13 @@ impl Walk {
             }
         }
 
-        let in_exec = self.sample.ending == ending::IN_EXEC && now < self.sample.time + EXEC_TIME;
-        if image.identity.is_none() && image.identity_asked_at.is_none() && !in_exec {
-            image.identity_asked_at = Some(now);
+        let in_exec = self.sample.ending == ending::IN_EXEC;
+        if !in_exec {
+            image.forget_early_identity();
+        }
+        let too_soon = in_exec && now < self.sample.time + EXEC_TIME;
+        if image.identity.is_none() && image.identity_asked_at.is_none() && !too_soon {
+            (image.identity_asked_at, image.identity_asked_in_exec) = (Some(now), in_exec);
             let identity = Some(self.sample.cgroup);
             let asks = &mut knowledge.requests.inspections;
             match asks[asked_before..].iter_mut().find(|ask| ask.image == image.id) {

@@ -13,6 +13,8 @@ pub struct Identity {
     /// As the process's environment gives it.
     pub service: Option<String>,
     pub container: Option<String>,
+    /// As it is until an exec is over.
+    pub environment_is_empty: bool,
 }
 
 #[derive(Default)]
@@ -45,7 +47,7 @@ impl Identifier {
         let ancestor = tasks.iter().skip(2).find_map(|task| of_running(*task));
         let mut relatives = ancestor.map(|(identity, _)| identity).into_iter().chain(known);
         let service = relatives.find(|other| other.container == container).and_then(|r| r.service);
-        Identity { service, container }
+        Identity { service, container, environment_is_empty: false }
     }
 }
 
@@ -79,7 +81,7 @@ fn of_running(task: u32) -> Option<(Identity, bool)> {
         variable(b"OTEL_RESOURCE_ATTRIBUTES=").as_deref(),
     );
     let (container, unified) = container_of(task)?;
-    Some((Identity { service, container }, unified))
+    Some((Identity { service, container, environment_is_empty: environment.is_empty() }, unified))
 }
 
 fn service_name(name: Option<&str>, attributes: Option<&str>) -> Option<String> {

@@ -52,6 +52,7 @@ pub struct Image {
     pub executable: Option<Rc<str>>,
     pub identity: Option<Identity>,
     pub identity_asked_at: Option<u64>,
+    pub identity_asked_in_exec: bool,
     pub owner: Option<Arc<Owner>>,
     pub generated: Option<Arc<Code>>,
 }
@@ -106,6 +107,15 @@ impl Image {
         [needed].into_iter().chain(others.filter(ask)).cloned().collect()
     }
 
+    /// Call this once its exec is over.
+    pub fn forget_early_identity(&mut self) {
+        if self.identity_asked_in_exec
+            && self.identity.take_if(|identity| identity.environment_is_empty).is_some()
+        {
+            (self.identity_asked_at, self.owner) = (None, None);
+        }
+    }
+
     /// Whose its samples are, once that is known or the answer overdue.
     pub fn owner(&mut self, thread_name: &[u8], now: u64) -> Option<Arc<Owner>> {
         let overdue = self.identity_asked_at.is_some_and(|asked_at| asked_at + SECOND < now);
@@ -117,7 +127,7 @@ impl Image {
 
     /// Whose its samples are, by what is known so far.
     pub fn present_owner(&self, thread_name: &[u8]) -> Arc<Owner> {
-        let Identity { service, container } = self.identity.clone().unwrap_or_default();
+        let Identity { service, container, .. } = self.identity.clone().unwrap_or_default();
         let executable = self.executable.as_deref();
         let service =
             service.unwrap_or_else(|| executable.map_or("unknown_service", base_name).into());

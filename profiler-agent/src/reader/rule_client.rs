@@ -6,9 +6,7 @@ use crate::binary::{Description, OpenFile};
 use crate::clock::SECOND;
 use crate::engine::{Answer, Question};
 use crate::expendable::Expendable;
-use crate::unwind::Row;
 use foldhash::HashMap;
-use profiler_common::tables::CodeKey;
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io;
@@ -138,13 +136,8 @@ impl RuleClient {
             Question::Describe(file) => {
                 self.answers.push(Answer::Described(file, Description::Unreadable))
             }
-            Question::Rules(_, stretches) => self.take_rules(stretches, Vec::new()),
+            Question::Rules(_, stretches) => self.answers.push(Answer::Rules(stretches, vec![])),
         }
-    }
-
-    fn take_rules(&mut self, stretches: Vec<CodeKey>, rules: Vec<Vec<Row>>) {
-        let mut rules = rules.into_iter();
-        self.answers.extend(stretches.into_iter().map(|key| Answer::Rules(key, rules.next())));
     }
 
     pub fn has_answers(&self) -> bool {
@@ -178,7 +171,7 @@ impl RuleClient {
                 self.answers.push(Answer::Described(file, description));
             }
             (Some(Sent::Ask(Question::Rules(_, stretches))), RuleReply::Rules(rules)) => {
-                self.take_rules(stretches, rules);
+                self.answers.push(Answer::Rules(stretches, rules));
             }
             (Some(Sent::Ask(question)), _) => self.fail(question),
             _ => {}

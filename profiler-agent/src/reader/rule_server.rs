@@ -2,10 +2,14 @@
 
 use super::{Channel, Source, pages};
 use crate::binary::{Description, Stamp, elf};
+use crate::clock::{self, MILLISECOND};
 use crate::unwind::{Row, RuleSource, Storage};
 use anyhow::Result;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
+
+/// Code that has to be disassembled is too slow to read ahead, while samples wait.
+const READ_AHEAD_TIME: u64 = 2 * MILLISECOND;
 
 /// Files are named by their serial. Each request gets one reply.
 #[derive(Serialize, Deserialize)]
@@ -25,7 +29,7 @@ pub enum RuleRequest {
 pub enum RuleReply {
     Done,
     Described(Description),
-    /// For each stretch, or for none if the file cannot be read.
+    /// For the first stretch and as many more as were quick. Empty if the file cannot be read.
     Rules(Vec<Vec<Row>>),
 }
 
@@ -69,7 +73,11 @@ pub fn serve(mut channel: Channel) -> Result<()> {
                 let make = |_: &[u8], parsed: &Parsed| {
                     let rows =
                         |offset: u32| parsed.as_ref().map_or(vec![], |p| p.stretch(offset.into()));
-                    offsets.into_iter().map(rows).collect()
+                    let deadline = clock::now() + READ_AHEAD_TIME;
+                    let in_time =
+                        |(index, _): &(usize, u32)| *index == 0 || clock::now() < deadline;
+                    let offsets = offsets.into_iter().enumerate().take_while(in_time);
+                    offsets.map(|(_, offset)| rows(offset)).collect()
                 };
                 RuleReply::Rules(
                     files.get(&file).and_then(|file| file.read(make)).unwrap_or_default(),

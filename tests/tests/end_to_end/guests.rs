@@ -5,6 +5,7 @@ use profiler_tests::guest::{record_in_guest, run_in_guest};
 use profiler_tests::otlp;
 use profiler_tests::process::run;
 use profiler_tests::workload::{Workshop, assert_split};
+use std::collections::BTreeSet;
 
 fn split_in_guest(kernel: &str) -> Recording {
     let script = "profiler-agent record -o profile.folded -- ./split 6000";
@@ -106,7 +107,7 @@ fn timestamps_follow_a_clock_step_and_a_suspend() {
         work first; date -s @$(($(date +%s) + 86400)) >/dev/null
         work later; date -s @$(($(date +%s) - 200000)) >/dev/null
         work earlier; echo +8 >/sys/class/rtc/rtc0/wakealarm; echo mem >/sys/power/state
-        work woken; kill $agents; wait
+        work woken; kill $agents; wait; cat <&3 >&2; cat <&4 >&2
         gzip all.otlp; tar c all.otlp.gz otlp-v1 | base64";
     let [_, archive, log] = run_in_guest("6.1", &files, script);
     std::fs::write(files.path("archive"), archive).unwrap();
@@ -124,12 +125,12 @@ fn timestamps_follow_a_clock_step_and_a_suspend() {
     for requests in [&requests[..1], &requests[1..]] {
         let samples = otlp::all_samples(requests);
         for (name, span) in &spans {
-            let own =
-                samples.iter().filter(|s| s.resource["service.name"] == *name && s.has("heavy"));
+            let own = samples.iter().filter(|s| s.resource["service.name"] == *name);
             let seconds: Vec<_> =
                 own.flat_map(|s| &s.times).map(|time| time / 1_000_000_000).collect();
             let right = seconds.iter().all(|second| (span[0]..=span[1] + 1).contains(second));
-            assert!(right && seconds.len() > 10, "{name}: {seconds:?}\n{log}");
+            let services = BTreeSet::from_iter(samples.iter().map(|s| &s.resource["service.name"]));
+            assert!(right && seconds.len() > 10, "{name}: {seconds:?} of {services:?}\n{log}");
         }
     }
 }
