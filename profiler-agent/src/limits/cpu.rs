@@ -101,8 +101,13 @@ impl Governor {
         if wanted >= self.full_frequency {
             return self.full_frequency;
         }
-        (2..=wanted).rfind(|n| (2..=n.isqrt()).all(|divisor| n % divisor != 0)).unwrap_or(1)
+        prime_up_to(wanted)
     }
+}
+
+/// The largest, or 1 if there is none.
+pub fn prime_up_to(limit: u32) -> u32 {
+    (2..=limit).rfind(|n| (2..=n.isqrt()).all(|divisor| n % divisor != 0)).unwrap_or(1)
 }
 
 #[cfg(test)]

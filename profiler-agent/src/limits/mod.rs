@@ -4,5 +4,5 @@ mod cpu;
 mod memory;
 pub mod usage;
 
-pub use cpu::{CpuLimit, Effort, Governor};
+pub use cpu::{CpuLimit, Effort, Governor, prime_up_to};
 pub use memory::{Budget, MIB};

@@ -2,6 +2,7 @@
 
 use crate::quality::Quality;
 use crate::scenario::Scenario;
+use profiler_agent::limits::prime_up_to;
 use profiler_tests::agent::agent;
 use profiler_tests::process::family;
 use profiler_tests::receiver::Call;
@@ -78,12 +79,13 @@ impl Contender {
                      -collection-agent {address} -disable-tls -reporter-jitter=0 -send-error-frames"
                 ),
             ),
-            // It always sends every 5 s.
+            // It always sends every 5 s, and only takes a prime.
             Self::Lightswitch(path) => (
                 with_tracefs(path),
                 format!(
-                    "--sample-freq {frequency} --sender remote --server-url http://{address} \
-                     --cache-dir-base . --logging error"
+                    "--sample-freq {} --sender remote --server-url http://{address} \
+                     --cache-dir-base . --logging error",
+                    prime_up_to(frequency)
                 ),
             ),
             Self::ProfileBee(path) => (
