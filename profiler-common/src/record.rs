@@ -1,7 +1,8 @@
 //! The records in the sample ring. Each starts with its kind.
 //!
-//! A sample is a [`Sample`] and its frames, kernel first, leaf first. One that the kernel could not
-//! finish has a [`Miss`] in front, and is preceded in the ring by the pages of its stack. One from a
+//! A sample is a [`Sample`] and its frames, leaf first: the kernel's, those on a runtime's list, and those
+//! on the user stack. One that the kernel could not finish
+//! has a [`Miss`] in front, and is preceded in the ring by the pages of its stack. One from a
 //! cgroup that the tables lack is preceded by its [`CgroupPaths`].
 
 use crate::arch::Registers;
@@ -52,7 +53,12 @@ pub struct Sample {
     pub serial: u32,
     pub ending: u32,
     pub kernel_frames: u32,
-    pub user_frames: u32,
+    /// Of [`crate::runtime::Entries`], the listed ones included.
+    pub user_words: u32,
+    pub listed_words: u32,
+    pub list_ending: u32,
+    /// The ID of the runtime's setup that it was walked with, or 0.
+    pub runtime: u64,
     /// The nanoseconds that it took to make the record.
     pub cost: u64,
     pub thread_name: [u8; 16],
@@ -66,6 +72,8 @@ pub struct Miss {
     /// Whether the copy ends below the top of the stack.
     pub capped: u32,
     pub thread_pointer: u64,
+    /// The key of the process's executable, if the process is unknown. It must not be exported.
+    pub executable: u64,
     pub cursor: Cursor,
     pub registers: Registers,
 }

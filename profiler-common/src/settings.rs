@@ -26,6 +26,8 @@ pub struct Offsets {
     /// In bits.
     pub task_in_execve: u32,
     pub mm_start_stack: u32,
+    pub mm_executable: u32,
+    pub file_inode: u32,
     pub pid_level: u32,
     pub pid_numbers: u32,
     pub task_cgroup_set: u32,

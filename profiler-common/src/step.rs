@@ -13,7 +13,18 @@ pub const GO_SCHED_IN_G: u64 = 56;
 
 /// A thread, stopped at the moment of a sample.
 pub trait Thread {
+    /// Whether `fetch` sees the moment of the sample.
+    const IS_LIVE: bool = false;
+
+    /// A word of the stack.
     fn read(&self, address: u64) -> Option<u64>;
+
+    /// Any other memory. With a stack copy, that is read as it is now, some time after the sample.
+    #[inline(always)]
+    fn fetch<T: Pod>(&self, _address: u64) -> Option<T> {
+        None
+    }
+
     fn registers(&self) -> &Registers;
     fn thread_pointer(&self) -> u64;
 
@@ -98,6 +109,8 @@ pub struct Cursor {
     pub(crate) others: u64,
     /// Whether `pc` is a return address.
     behind_call: u64,
+    /// What a runtime's walker wants to know at its next step. Each move clears it.
+    pub note: u64,
 }
 
 impl Cursor {
@@ -115,6 +128,7 @@ impl Cursor {
             extra: Saved { word: registers.general(EXTRA), state: Saved::VALUE },
             others: Self::OTHERS_SAMPLED,
             behind_call: 0,
+            note: 0,
         }
     }
 
@@ -133,6 +147,31 @@ impl Cursor {
     #[inline(always)]
     pub fn stack_pointer(&self) -> u64 {
         self.sp
+    }
+
+    #[inline(always)]
+    pub fn program_counter(&self) -> u64 {
+        self.pc
+    }
+
+    /// Whether the frame was stopped by the sample or by a signal, and so may be half built.
+    #[inline(always)]
+    pub fn is_interrupted(&self) -> bool {
+        self.behind_call == 0
+    }
+
+    /// Moves to a caller that a runtime's walker has found. Its other registers are lost.
+    #[inline(always)]
+    pub fn resume(&mut self, return_address: u64, sp: u64, fp: Option<u64>) {
+        self.enter(return_address, true, sp);
+        self.fp = Saved { word: fp.unwrap_or(0), state: fp.map_or(Saved::LOST, |_| Saved::VALUE) };
+        self.extra.lose();
+    }
+
+    /// Tells the caller's frame pointer by its place on the stack, which is only read if need be.
+    #[inline(always)]
+    pub fn find_frame_pointer_at(&mut self, address: u64) {
+        self.fp = Saved::at(address);
     }
 
     /// Reads what the cursor still needs from frames that it has left, which no copy will hold.
@@ -191,11 +230,13 @@ impl Cursor {
         self.address = pc.wrapping_sub(behind_call.into());
         self.behind_call = behind_call.into();
         self.sp = sp;
+        self.note = 0;
         self.others = Self::OTHERS_GONE;
     }
 
+    /// Any but `SP`, `FP` and `EXTRA` is only known in a frame that was interrupted, or near one.
     #[inline(always)]
-    fn register(&self, number: u8, thread: &impl Thread) -> Result<u64, Step> {
+    pub fn register(&self, number: u8, thread: &impl Thread) -> Result<u64, Step> {
         match number {
             SP => Ok(self.sp),
             FP => self.fp.value(thread),

@@ -5,6 +5,7 @@
 
 use crate::arch::{KEEPS_ORDER, order_accesses};
 use crate::rule::Rule;
+use crate::runtime::Setup;
 use core::cell::UnsafeCell;
 
 /// Rules are loaded for this many bytes of a file at a time.
@@ -16,8 +17,13 @@ pub const STRETCH_BUCKETS: usize = 1 << 11;
 pub const STRETCH_WAYS: usize = 4;
 pub const PROCESS_BUCKETS: usize = 1 << 7;
 pub const PROCESS_WAYS: usize = 8;
-pub const PROCESS_MAPPINGS: usize = 31;
+pub const PROCESS_MAPPINGS: usize = 30;
 pub const CGROUP_WAYS: usize = 8;
+pub const RUNTIME_WAYS: usize = 8;
+/// In the place of a setup's ID, for a runtime that is still starting.
+pub const RUNTIME_PENDING: u64 = 1;
+const RUNTIME_BUCKETS: usize = 1 << 5;
+const EXECUTABLES: usize = 1 << 8;
 const CGROUP_BUCKETS: usize = 1 << 8;
 const CACHE_ENTRIES: usize = 1 << 12;
 
@@ -104,6 +110,9 @@ pub struct Process {
     pub count: Shared<u32>,
     /// The key of the cgroup in which it is not profiled, or 0.
     pub excluded_in: Shared<u64>,
+    /// The ID of its runtime's setup, or 0.
+    pub runtime: Shared<u64>,
+    _spare: Shared<u64>,
     pub mappings: [Mapping; PROCESS_MAPPINGS],
 }
 
@@ -133,9 +142,30 @@ pub struct Chunk(pub [Shared<u32>; CHUNK_ROWS]);
 
 /// Any CPU may write an entry at any time: halves of two writes do not add up to a key.
 #[repr(C)]
-struct CacheEntry {
-    key_xor_rule: Shared<u64>,
-    rule: Shared<u64>,
+pub struct CacheEntry {
+    key_xor_value: Shared<u64>,
+    value: Shared<u64>,
+}
+
+impl CacheEntry {
+    #[inline(always)]
+    pub fn get(&self, key: u64) -> Option<u64> {
+        let value = self.value.get();
+        (self.key_xor_value.get() ^ value == key).then_some(value)
+    }
+
+    #[inline(always)]
+    pub fn set(&self, key: u64, value: u64) {
+        self.value.set(value);
+        self.key_xor_value.set(key ^ value);
+    }
+}
+
+/// The setups of runtimes, by a hash of their content.
+#[repr(C)]
+pub struct RuntimeBucket {
+    pub ids: [Shared<u64>; RUNTIME_WAYS],
+    pub setups: [[Shared<u64>; size_of::<Setup>() / 8]; RUNTIME_WAYS],
 }
 
 /// Valid, and empty, when all zero.
@@ -148,6 +178,8 @@ pub struct Tables {
     /// Keys, plus 1 for those that are not profiled.
     cgroups: [[Shared<u64>; CGROUP_WAYS]; CGROUP_BUCKETS],
     cache: [CacheEntry; CACHE_ENTRIES],
+    runtimes: [RuntimeBucket; RUNTIME_BUCKETS],
+    executables: [CacheEntry; EXECUTABLES],
 }
 
 impl Tables {
@@ -164,6 +196,34 @@ impl Tables {
     #[inline(always)]
     pub fn cgroup_bucket(&self, key: u64) -> &[Shared<u64>; CGROUP_WAYS] {
         &self.cgroups[spread(key, CGROUP_BUCKETS)]
+    }
+
+    #[inline(always)]
+    pub fn runtime_bucket(&self, id: u64) -> &RuntimeBucket {
+        &self.runtimes[spread(id, RUNTIME_BUCKETS)]
+    }
+
+    /// Holds the ID of the setup that is likely to suit a new process of an executable.
+    #[inline(always)]
+    pub fn runtime_of_executable(&self, key: u64) -> &CacheEntry {
+        &self.executables[spread(key, EXECUTABLES)]
+    }
+
+    /// Returns false, and clears the setup, if the tables lack it.
+    #[inline(always)]
+    pub fn copy_runtime(&self, id: u64, into: &mut Setup) -> bool {
+        let bucket = self.runtime_bucket(id);
+        let way = bucket.ids.iter().position(|held| held.get() == id).unwrap_or(0);
+        let way = bounded(way, RUNTIME_WAYS);
+        order_accesses();
+        let words: &mut [u64; size_of::<Setup>() / 8] = bytemuck::must_cast_mut(into);
+        words.iter_mut().zip(&bucket.setups[way]).for_each(|(word, held)| *word = held.get());
+        order_accesses();
+        let holds = bucket.ids[way].get() == id;
+        if !holds {
+            into.clear();
+        }
+        holds
     }
 
     /// `None` if the agent has yet to learn of the cgroup.
@@ -207,8 +267,7 @@ impl Tables {
             _ => {}
         }
         let cached = &self.cache[spread(key.0, CACHE_ENTRIES)];
-        let rule = cached.rule.get();
-        if cached.key_xor_rule.get() ^ rule == key.0 {
+        if let Some(rule) = cached.get(key.0) {
             return Some(Rule(rule));
         }
 
@@ -222,8 +281,7 @@ impl Tables {
         if stretch.key.get() != wanted {
             return None;
         }
-        cached.rule.set(rule);
-        cached.key_xor_rule.set(key.0 ^ rule);
+        cached.set(key.0, rule);
         Some(Rule(rule))
     }
 }

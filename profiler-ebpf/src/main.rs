@@ -8,6 +8,7 @@ mod copy;
 mod go;
 mod maps;
 mod meeting;
+mod runtime;
 mod sample;
 mod task;
 mod walk;

@@ -4,9 +4,10 @@ use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_RB_AVAIL_DATA};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, CgroupArray, HashMap, PerCpuArray, RingBuf};
 use profiler_common::record::{Miss, Sample};
+use profiler_common::runtime::{ListCursor, Setup};
 use profiler_common::settings::{MAX_CGROUPS, SYMBOL_SIZE, Settings};
 use profiler_common::tables::{Chunk, Process, Shared, Tables};
-use profiler_common::{MAX_KERNEL_FRAMES, MAX_USER_FRAMES};
+use profiler_common::{MAX_KERNEL_FRAMES, MAX_USER_WORDS};
 
 #[map]
 pub static SAMPLES: RingBuf = RingBuf::with_byte_size(1 << 21, 0);
@@ -29,9 +30,15 @@ pub static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(1, 0);
 /// The record being built. It is sent from `miss` or from `sample` on.
 #[repr(C)]
 pub struct Scratch {
+    /// Its own key in `SCRATCH`.
+    pub key: u32,
+    /// Of the process, in nanoseconds.
+    pub age: u64,
+    pub list: ListCursor,
+    pub runtime: Setup,
     pub miss: Miss,
     pub sample: Sample,
-    pub frames: [u64; MAX_KERNEL_FRAMES + MAX_USER_FRAMES],
+    pub frames: [u64; MAX_KERNEL_FRAMES + MAX_USER_WORDS],
 }
 
 /// What a walk needs at each frame.

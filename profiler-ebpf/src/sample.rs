@@ -3,18 +3,20 @@
 use crate::cgroup::Cgroups;
 use crate::maps::{LOST, SAMPLES, SCRATCH, STATE, Scratch, TABLES, ring_size, ring_used};
 use crate::task::Task;
-use crate::{copy, walk};
+use crate::{copy, runtime, walk};
 use aya_ebpf::bindings::{BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
 use aya_ebpf::helpers::generated::{
     bpf_get_current_comm, bpf_get_smp_processor_id, bpf_get_stack, bpf_ktime_get_ns,
     bpf_ringbuf_output,
 };
 use aya_ebpf::programs::PerfEventContext;
+use core::mem::offset_of;
 use profiler_common::arch::Registers;
 use profiler_common::record::{self, KERNEL_CGROUP, Miss, Sample, ending};
+use profiler_common::runtime::RawFrame;
 use profiler_common::step::Cursor;
-use profiler_common::tables::{Process, Tables, bounded};
-use profiler_common::{MAX_KERNEL_FRAMES, MAX_USER_FRAMES};
+use profiler_common::tables::{Process, RUNTIME_PENDING, Tables};
+use profiler_common::{MAX_KERNEL_FRAMES, MAX_USER_WORDS};
 
 /// How long the agent may be left asleep after its last wake-up, in nanoseconds.
 mod patience {
@@ -24,6 +26,13 @@ mod patience {
     pub const LONG: u64 = 250_000_000;
     /// A missing rule only costs further copies, which wake the agent when they fill the ring.
     pub const ENDLESS: u64 = u64::MAX;
+
+    /// A runtime's frames can only be named while their process lives. With a share of its age,
+    /// no more than that share of its samples can come too late.
+    #[inline(always)]
+    pub fn for_runtime(age: u64) -> u64 {
+        if age / 128 > 4 * LONG { ENDLESS } else { SHORT.max(age / 128) }
+    }
 }
 
 /// In the place of a patience: the sample is not wanted.
@@ -70,7 +79,8 @@ pub fn take<const UNWIND: bool>(context: &PerfEventContext) -> Option<()> {
 
 /// Sets the sample's token and cgroup. Returns how long it can wait if its process is unknown.
 #[inline(always)]
-fn identify(task: Task, tables: &Tables, Scratch { sample, .. }: &mut Scratch) -> Option<u64> {
+fn identify(task: Task, tables: &Tables, scratch: &mut Scratch) -> Option<u64> {
+    let Scratch { sample, age, .. } = scratch;
     if task.flags()?.kernel_thread() {
         let is_excluded = tables.excludes_cgroup(KERNEL_CGROUP) == Some(true);
         return Some(if is_excluded { EXCLUDED } else { patience::ENDLESS });
@@ -85,7 +95,8 @@ fn identify(task: Task, tables: &Tables, Scratch { sample, .. }: &mut Scratch) -
     }
     let start_time = leader.start_time()?;
     sample.token = task.token(sample.pid, start_time)?;
-    Some(if sample.time.wrapping_sub(start_time) > OLD { patience::LONG } else { patience::SHORT })
+    *age = sample.time.wrapping_sub(start_time);
+    Some(if *age > OLD { patience::LONG } else { patience::SHORT })
 }
 
 #[inline(always)]
@@ -115,7 +126,10 @@ fn begin(Scratch { sample, .. }: &mut Scratch, pid: u32, tid: u32) {
     sample.cgroup = KERNEL_CGROUP;
     sample.ending = ending::NO_USER_STACK;
     sample.kernel_frames = 0;
-    sample.user_frames = 0;
+    sample.user_words = 0;
+    sample.listed_words = 0;
+    sample.list_ending = ending::ROOT;
+    sample.runtime = 0;
     // SAFETY: the helpers have no preconditions, but for the size of the name's buffer.
     unsafe {
         sample.cpu = bpf_get_smp_processor_id();
@@ -157,24 +171,27 @@ fn add_stacks<const UNWIND: bool>(
     scratch.miss.cursor = Cursor::at_leaf(&scratch.miss.registers);
     if !scratch.miss.registers.in_64_bit_code() {
         scratch.sample.ending = ending::NOT_64_BIT;
-        scratch.frames[bounded(scratch.sample.kernel_frames as usize, MAX_KERNEL_FRAMES)] =
-            scratch.miss.cursor.address();
-        scratch.sample.user_frames = 1;
+        runtime::push(scratch, RawFrame::native(scratch.miss.cursor.address()));
         return Some(patience);
     }
 
     scratch.sample.ending = ending::UNKNOWN_PROCESS;
+    let is_prepared = choose_runtime(task, scratch, tables, process);
+    runtime::add_list(scratch);
+    if scratch.sample.runtime != 0 || !is_prepared {
+        patience = patience.min(patience::for_runtime(scratch.age));
+    }
     let serial = scratch.sample.serial;
-    if UNWIND && serial != 0 {
+    if UNWIND && serial != 0 && is_prepared {
         walk::run(scratch, tables, process);
         if !tables.still_holds(scratch.sample.token, process, serial) {
             // The agent changed the mappings under the walk.
             scratch.miss.cursor = Cursor::at_leaf(&scratch.miss.registers);
-            scratch.sample.user_frames = 0;
+            scratch.sample.user_words = scratch.sample.listed_words;
             scratch.sample.ending = ending::UNKNOWN_CODE;
         }
         if !matches!(scratch.sample.ending, ending::ROOT | ending::UNKNOWN_RULE) {
-            patience = patience::LONG;
+            patience = patience.min(patience::LONG);
         }
         if !is_miss(&scratch.sample) {
             return Some(patience);
@@ -182,6 +199,22 @@ fn add_stacks<const UNWIND: bool>(
     }
     copy::send_stack(task, scratch);
     Some(if scratch.miss.capped != 0 { patience::SHORT } else { patience })
+}
+
+/// Returns false if the process has a runtime whose setup the tables have lost.
+#[inline(always)]
+fn choose_runtime(task: Task, scratch: &mut Scratch, tables: &Tables, process: &Process) -> bool {
+    scratch.runtime.clear();
+    scratch.miss.executable = 0;
+    let mut id = process.runtime.get();
+    if scratch.sample.serial == 0 {
+        let executable = task.executable().unwrap_or(0);
+        scratch.miss.executable = executable;
+        id = tables.runtime_of_executable(executable).get(executable).unwrap_or(0);
+    }
+    let is_prepared = id <= RUNTIME_PENDING || tables.copy_runtime(id, &mut scratch.runtime);
+    scratch.sample.runtime = if is_prepared { id } else { 0 };
+    is_prepared
 }
 
 #[inline(always)]
@@ -218,12 +251,12 @@ fn send(scratch: &mut Scratch, mut patience: u64) -> Option<()> {
 
     // SAFETY: the helper has no preconditions.
     scratch.sample.cost = unsafe { bpf_ktime_get_ns() }.wrapping_sub(scratch.sample.time);
-    let frames = u64::from(scratch.sample.kernel_frames) + u64::from(scratch.sample.user_frames);
-    let frames = core::hint::black_box(frames).min((MAX_KERNEL_FRAMES + MAX_USER_FRAMES) as u64);
+    let frames = u64::from(scratch.sample.kernel_frames) + u64::from(scratch.sample.user_words);
+    let frames = core::hint::black_box(frames).min((MAX_KERNEL_FRAMES + MAX_USER_WORDS) as u64);
     let size = size_of::<Sample>() as u64 + frames * 8;
     let ring = (&raw const SAMPLES).cast_mut().cast();
     let miss = is_miss(&scratch.sample);
-    let start = (&raw mut *scratch).cast::<Miss>();
+    let start = (&raw mut *scratch).wrapping_byte_add(offset_of!(Scratch, miss)).cast::<Miss>();
     // SAFETY: the miss, the sample and its frames lie one behind the other in the scratch space.
     let status = unsafe {
         if miss {

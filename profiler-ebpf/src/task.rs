@@ -159,6 +159,13 @@ impl Task {
         read(self.0, setting!(offsets.task_thread_pointer)).unwrap_or(0)
     }
 
+    /// A number that all processes of one executable share.
+    #[inline(always)]
+    pub fn executable(self) -> Option<u64> {
+        let file = read(read(self.0, setting!(offsets.task_mm))?, setting!(offsets.mm_executable))?;
+        read(file, setting!(offsets.file_inode))
+    }
+
     /// The top of the main thread's stack.
     #[inline(always)]
     pub fn start_of_stack(self) -> u64 {

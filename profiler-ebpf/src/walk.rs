@@ -1,21 +1,30 @@
 //! Walks a native stack in the kernel, as far as the loaded rules go.
 
 use crate::maps::{CHUNKS, Scratch, Walk, setting};
+use crate::runtime::{self, GOES_ON};
 use crate::task::Task;
 use aya_ebpf::helpers::{bpf_loop, bpf_probe_read_user};
+use profiler_common::MAX_USER_FRAMES;
 use profiler_common::arch::{Registers, SIGNS_ADDRESSES};
 use profiler_common::record::ending;
+use profiler_common::runtime::RawFrame;
 use profiler_common::step::{Step, Thread};
-use profiler_common::tables::{Process, Tables, bounded};
-use profiler_common::{MAX_KERNEL_FRAMES, MAX_USER_FRAMES};
+use profiler_common::tables::{CodeKey, Process, Tables};
 
 pub struct CurrentThread<'a>(pub &'a Registers);
 
 impl Thread for CurrentThread<'_> {
+    const IS_LIVE: bool = true;
+
     #[inline(always)]
     fn read(&self, address: u64) -> Option<u64> {
-        // SAFETY: the helper checks the address.
-        unsafe { bpf_probe_read_user(address as *const u64) }.ok()
+        self.fetch(address)
+    }
+
+    #[inline(always)]
+    fn fetch<T: bytemuck::Pod>(&self, address: u64) -> Option<T> {
+        // SAFETY: the helper checks the address, and any bytes are a valid `T`.
+        unsafe { bpf_probe_read_user(address as *const T) }.ok()
     }
 
     #[inline(always)]
@@ -63,30 +72,41 @@ unsafe extern "C" fn walk_stack(
 /// Returns 1 to end the loop.
 #[inline(never)]
 extern "C" fn each_frame(_: u64, walk: &mut Walk) -> i64 {
-    let Some(ending) = add_frame(walk) else { return 0 };
+    let ending = add_frame(walk);
+    if ending == GOES_ON {
+        return 0;
+    }
     walk.scratch.sample.ending = ending;
     1
 }
 
-/// The ending, if this frame is the last.
+/// Returns the ending.
 #[inline(always)]
-fn add_frame(Walk { scratch, tables, process }: &mut Walk) -> Option<u32> {
+fn add_frame(Walk { scratch, tables, process }: &mut Walk) -> u32 {
     let cursor = &mut scratch.miss.cursor;
-    let Some(key) = process.key(cursor.address()) else { return Some(ending::UNKNOWN_CODE) };
+    let key = process.key(cursor.address());
+    if scratch.runtime.claims(cursor.address(), key.unwrap_or(CodeKey(0))) {
+        return runtime::add_claimed(scratch, key.unwrap_or(CodeKey(0)));
+    }
+    let Some(key) = key else { return ending::UNKNOWN_CODE };
     let Some(rule) = tables.rule(key, |index| CHUNKS.get(index)) else {
-        return Some(ending::UNKNOWN_RULE);
+        return ending::UNKNOWN_RULE;
     };
 
-    let sample = &mut scratch.sample;
-    let index = bounded(sample.kernel_frames as usize, MAX_KERNEL_FRAMES)
-        + bounded(sample.user_frames as usize, MAX_USER_FRAMES);
-    scratch.frames[index] = cursor.frame_address(rule);
-    sample.user_frames += 1;
+    let frame = RawFrame::native(cursor.frame_address(rule));
+    let ending = ending_of(cursor.step(rule, &CurrentThread(&scratch.miss.registers)));
+    if scratch.sample.listed_words != 0 {
+        runtime::push(scratch, RawFrame::place(scratch.miss.cursor.stack_pointer()));
+    }
+    runtime::push(scratch, frame).map_or(ending::TOO_DEEP, |()| ending)
+}
 
-    match cursor.step(rule, &CurrentThread(&scratch.miss.registers)) {
-        Step::Caller => None,
-        Step::Root => Some(ending::ROOT),
-        Step::Stuck => Some(ending::STUCK),
-        Step::Unreadable => Some(ending::UNREADABLE),
+#[inline(always)]
+pub fn ending_of(step: Step) -> u32 {
+    match step {
+        Step::Caller => GOES_ON,
+        Step::Root => ending::ROOT,
+        Step::Stuck => ending::STUCK,
+        Step::Unreadable => ending::UNREADABLE,
     }
 }

@@ -194,7 +194,9 @@ pub fn assert_conforms(request: &Request) {
 
     for location in locations.iter().skip(1) {
         let frame_type = &indexed(tables, &location.attribute_indices)["profile.frame.type"];
-        assert!(["native", "kernel", "go"].contains(&frame_type.as_str()));
+        assert!(
+            ["native", "kernel", "go", "cpython", "jvm", "v8js"].contains(&frame_type.as_str())
+        );
         assert!(location.address < 1 << 48, "a kernel address is exported");
         let mapping = &mappings[location.mapping_index as usize];
         if location.mapping_index == 0 {

@@ -9,6 +9,7 @@ mod dist;
 mod ebpf;
 mod guests;
 mod lint;
+mod runtimes;
 mod tools;
 
 use anyhow::{Result, ensure};
@@ -122,9 +123,9 @@ fn perform() -> Result<()> {
         }
         Task::Cluster { parts, source } => cluster::run(&sh, &parts, &source),
         Task::Manifest => chart::write_manifest(&sh),
-        Task::Lint => {
-            [lint::all, cross::lint, chart::lint, dist::lint].iter().try_for_each(|run| run(&sh))
-        }
+        Task::Lint => [lint::all, runtimes::lint, cross::lint, chart::lint, dist::lint]
+            .iter()
+            .try_for_each(|run| run(&sh)),
     }
 }
 
@@ -151,7 +152,7 @@ fn test(sh: &Shell, filters: &[String]) -> Result<()> {
     let hostile = Command::from(tests(sh, "--test hostile", 2, &filters)).spawn();
     let deployment = tests(sh, "--test deployment", 1, &filters).run();
     let hostile = hostile?.wait()?;
-    tests(sh, "--lib --bins --test end_to_end --test vm", 1, &filters).run()?;
+    tests(sh, "--lib --bins --test end_to_end --test runtimes --test vm", 1, &filters).run()?;
     ensure!(hostile.success(), "tests in tests/hostile failed");
     Ok(deployment?)
 }

@@ -49,7 +49,7 @@ pub fn isolate_cargo_targets(sh: &Shell) {
 pub fn install_test_packages(sh: &Shell) -> Result<()> {
     install_packages(sh, &TEST_PACKAGES.split(' ').collect::<Vec<_>>())?;
     sh.set_var("TEST_GO", go(sh)?);
-    Ok(())
+    crate::runtimes::install(sh)
 }
 
 pub fn install_packages(sh: &Shell, packages: &[&str]) -> Result<()> {

@@ -141,8 +141,7 @@ impl Errands {
                 |found| drop(mailbox.messages.send(Message::Answer(Answer::Findings(found))));
             let mut is_awaited = false;
             for inspection in std::iter::from_fn(|| lock(&waiting).pop_front()) {
-                // An identity alone can wait for the next turn.
-                is_awaited |= inspection.snapshot || !inspection.files.is_empty();
+                is_awaited |= inspection.is_urgent();
                 inspector.inspect(inspection, report);
             }
             if is_awaited {

@@ -1,7 +1,8 @@
 //! Parses ELF files. Only the readers use this.
 
 use super::{DebugLink, Description, Facts, Segment};
-use object::read::elf::{FileHeader, ProgramHeader};
+use crate::runtime::Recognition;
+use object::read::elf::{FileHeader, ProgramHeader, Sym};
 use object::{CompressionFormat, Endianness, Object, ObjectSection, SectionKind, elf as abi};
 use sha2::{Digest, Sha256};
 use std::borrow::Cow;
@@ -115,11 +116,30 @@ impl<'a> Elf<'a> {
             segments: self.code_segments().take(MAX_SEGMENTS).collect(),
             has_dwarf: self.has_dwarf(),
             debug_link: link.map(|(name, checksum)| DebugLink { name: name.into(), checksum }),
+            runtime: Recognition::of(self).map(Box::new),
         }
     }
 
     pub fn build_id(&self) -> Option<&'a [u8]> {
         self.file.build_id().ok().flatten().or(self.program.gnu_build_id)
+    }
+
+    /// The addresses of a symbol that the file exports, found through its hash table.
+    pub fn exported(&self, name: &str) -> Option<Range<u64>> {
+        let object::File::Elf64(file) = &self.file else { return None };
+        let (endian, name, versions) = (file.endian(), name.as_bytes(), &Default::default());
+        let (sections, symbols) = (file.elf_section_table(), file.elf_dynamic_symbol_table());
+        let (_, symbol) = match sections.gnu_hash(endian, self.data).ok()? {
+            Some((table, _)) => {
+                table.find(endian, name, abi::gnu_hash(name), None, symbols, versions)
+            }
+            None => {
+                let (table, _) = sections.hash(endian, self.data).ok()??;
+                table.find(endian, name, abi::hash(name), None, symbols, versions)
+            }
+        }?;
+        let start = Some(symbol.st_value(endian)).filter(|_| !symbol.is_undefined(endian))?;
+        Some(start..start.checked_add(symbol.st_size(endian))?)
     }
 
     pub fn has_dwarf(&self) -> bool {

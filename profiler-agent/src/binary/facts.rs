@@ -1,6 +1,8 @@
 //! What the agent needs to know of an ELF file. A reader finds it out.
 
+use crate::runtime::Recognition;
 use serde::{Deserialize, Serialize};
+use std::ops::Range;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Description {
@@ -20,6 +22,8 @@ pub struct Facts {
     pub segments: Vec<Segment>,
     pub has_dwarf: bool,
     pub debug_link: Option<DebugLink>,
+    /// The language runtime that the file holds.
+    pub runtime: Option<Box<Recognition>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -47,6 +51,16 @@ impl Facts {
     /// The segment that holds a file offset, and the offset's ELF address.
     pub fn locate(&self, offset: u64) -> Option<(&Segment, u64)> {
         self.segments.iter().find_map(|segment| Some((segment, segment.address_of(offset)?)))
+    }
+
+    /// What the loader added to the ELF addresses of the code that it mapped here.
+    pub fn bias(&self, addresses: &Range<u64>, offset: u64) -> Option<u64> {
+        let end = offset.saturating_add(addresses.end - addresses.start);
+        let mut segments = self.segments.iter();
+        let segment =
+            segments.find(|s| s.offset < end && offset < s.offset.saturating_add(s.size))?;
+        let shift = segment.address.wrapping_sub(segment.offset);
+        Some(addresses.start.wrapping_sub(offset.wrapping_add(shift)))
     }
 
     /// Whether equal facts mean equal code. The hash alone skips the middle of the file.

@@ -1,6 +1,9 @@
 //! The synchronous core. Records and answers go in, requests and windows come out, and nothing here
 //! waits for anything.
 
+mod frames;
+mod places;
+mod runtime;
 mod walk;
 
 use crate::binary::{Catalog, Description, OpenFile};
@@ -8,6 +11,7 @@ use crate::clock::{MILLISECOND, SECOND};
 use crate::limits::Budget;
 use crate::process::{Change, Event, Filter, Findings, Inspection, Pods, Processes, Verdict};
 use crate::profile::{KernelSymbol, Outcome, Owner, Schedule, Window, Windows};
+use crate::runtime::Sources;
 use crate::unwind::{KernelTables, Row, SharedTables};
 use foldhash::HashMap;
 use profiler_common::record::{Miss, Page, Sample};
@@ -57,6 +61,7 @@ struct Knowledge {
     asked_stretches: foldhash::HashSet<CodeKey>,
     /// By binary, with the time.
     rule_failures: HashMap<u32, u64>,
+    sources: Sources,
     requests: Requests,
     now: u64,
 }
@@ -108,6 +113,7 @@ impl Engine {
                 tables: KernelTables::new(tables),
                 asked_stretches: <_>::default(),
                 rule_failures: HashMap::default(),
+                sources: Sources::default(),
                 requests: Requests::default(),
                 now: start,
             },
@@ -147,11 +153,13 @@ impl Engine {
             !done && !overdue
         });
         self.waiting_bytes = waiting.iter().map(Walk::size).sum();
+        waiting.iter().for_each(|walk| knowledge.ask_runtime(walk.image(), walk.sample().tid));
 
         if self.last_sweep + SECOND <= horizon {
             self.last_sweep = horizon;
             knowledge.processes.sweep(horizon, self.budget.processes, &mut knowledge.tables);
             knowledge.catalog.sweep(horizon);
+            knowledge.sources.sweep(horizon);
             knowledge.rule_failures.retain(|_, since| *since + RULE_FAILURE_PAUSE > horizon);
         }
     }
@@ -159,10 +167,14 @@ impl Engine {
     fn take_answer(&mut self, answer: Answer) {
         let knowledge = &mut self.knowledge;
         match answer {
-            Answer::Findings(findings) => {
-                let mut images = self.waiting.iter().map(Walk::image);
-                let waiting = images.find(|image| image.borrow().id == findings.image);
-                knowledge.processes.learn(findings, waiting, knowledge.now);
+            Answer::Findings(mut findings) => {
+                let mut waiting = self.waiting.iter().map(Walk::image);
+                let present = knowledge.processes.inspected(&findings);
+                let found = present.or_else(|| waiting.find(|i| i.borrow().id == findings.image));
+                let Some(shared) = found.cloned() else { return };
+                let image = &mut *shared.borrow_mut();
+                findings.runtime.take().into_iter().for_each(|r| knowledge.learn_runtime(image, r));
+                knowledge.processes.learn(findings, image, knowledge.now);
             }
             Answer::Described(file, description) => knowledge.catalog.learn(&file, description),
             Answer::Rules(stretches, rows) => {
@@ -222,6 +234,7 @@ impl Engine {
             [] => regular,
             // Most new processes. With more, one whose `/proc` hangs could hold up the others.
             [walk] if walk.only_lacks_owner() => regular.max(soon),
+            walks if walks.iter().all(Walk::only_lacks_names) => regular.max(soon),
             _ => soon,
         }
     }

@@ -38,6 +38,7 @@ impl Kind {
             Self::Code(code @ FrameType::Native) => (code.name(), 32, 88),
             Self::Code(code @ FrameType::Kernel) => (code.name(), 208, 72),
             Self::Code(code @ FrameType::Go) => (code.name(), 160, 52),
+            Self::Code(code @ FrameType::Runtime(id)) => (code.name(), id.runtime().hue(), 56),
         };
         Style { name, hue, saturation }
     }

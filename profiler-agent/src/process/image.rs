@@ -7,6 +7,7 @@ use super::inspect::Inspection;
 use crate::binary::Backing;
 use crate::clock::{MILLISECOND, SECOND};
 use crate::profile::{Code, Owner};
+use crate::runtime::Attachment;
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -57,12 +58,13 @@ pub struct Image {
     /// With the group that it was made for.
     pub owner: Option<(Arc<Owner>, Arc<Group>)>,
     pub generated: Option<Arc<Code>>,
+    pub runtime: Attachment,
 }
 
 impl Image {
     /// Roughly what it takes.
     pub fn bytes(&self) -> usize {
-        2 * size_of::<Self>() + self.space.bytes()
+        2 * size_of::<Self>() + self.space.bytes() + self.runtime.bytes()
     }
 
     /// Whether the kernel's table should hold it.
@@ -86,6 +88,7 @@ impl Image {
             identity: None,
             files: vec![],
             jit: None,
+            runtime: None,
         }
     }
 

@@ -5,6 +5,7 @@ use super::cgroup::Cgroup;
 use super::identity::{Identifier, Identity};
 use super::snapshot::Snapshot;
 use crate::binary::{Backing, Reacher};
+use crate::runtime::{Job, Report};
 use crate::symbolize::{Jit, PerfMapPlace};
 use std::sync::Arc;
 
@@ -18,6 +19,14 @@ pub struct Inspection {
     pub identity: Option<Arc<Cgroup>>,
     pub files: Vec<Arc<Backing>>,
     pub jit: Option<Arc<Jit>>,
+    pub runtime: Option<Job>,
+}
+
+impl Inspection {
+    /// An identity or names can wait for the next turn.
+    pub fn is_urgent(&self) -> bool {
+        self.snapshot || !self.files.is_empty() || self.runtime.as_ref().is_some_and(Job::is_urgent)
+    }
 }
 
 pub struct Findings {
@@ -26,6 +35,7 @@ pub struct Findings {
     /// `Some(None)` if the process was gone.
     pub snapshot: Option<Option<Snapshot>>,
     pub identity: Option<Identity>,
+    pub runtime: Option<Report>,
 }
 
 #[derive(Default)]
@@ -40,7 +50,8 @@ impl Inspector {
         let [tid, pid, ..] = job.tasks[..] else { return };
         let identity = job.identity.map(|cgroup| self.identifier.identify(&job.tasks, &cgroup));
         let snapshot = job.snapshot.then(|| Snapshot::read(pid, tid));
-        report(Findings { pid, image: job.image, snapshot, identity });
+        let runtime = job.runtime.map(|job| job.run(pid, tid));
+        report(Findings { pid, image: job.image, snapshot, identity, runtime });
         if let Some(jit) = job.jit
             && let Some(root) = self.reacher.root_of(tid).or_else(|| self.reacher.root_of(pid))
             && let Some(place) = PerfMapPlace::of(pid, root)

@@ -236,12 +236,14 @@ impl Processes {
         !matches!(image.past, Past::AskedAt(_))
     }
 
+    /// The image that findings are about, if it still has its PID.
+    pub fn inspected(&self, findings: &Findings) -> Option<&ImageRef> {
+        self.images.get(&findings.pid).filter(|image| image.borrow().id == findings.image)
+    }
+
     /// All events from before the findings have been applied. So if the image still has its PID, it
     /// is the one that was looked at.
-    pub fn learn(&mut self, findings: Findings, waiting: Option<&ImageRef>, now: u64) {
-        let present = self.images.get(&findings.pid).filter(|i| i.borrow().id == findings.image);
-        let Some(shared) = present.or(waiting).cloned() else { return };
-        let image = &mut *shared.borrow_mut();
+    pub fn learn(&mut self, findings: Findings, image: &mut Image, now: u64) {
         if findings.identity.is_some() {
             (image.identity, image.owner) = (findings.identity, None);
         }
@@ -264,7 +266,8 @@ impl Processes {
         // To forget a process that is running would only have it read again at once.
         let no_room = self.room_since(max_bytes).min(now.saturating_sub(KEEP_EXITED));
         self.images.retain(|_, shared| {
-            let image = shared.borrow();
+            let mut image = shared.borrow_mut();
+            image.runtime.sweep(now);
             let keep_for = if image.exited { KEEP_EXITED } else { KEEP_IDLE };
             let keep = now.saturating_sub(image.last_seen) < keep_for
                 && image.last_seen >= no_room

@@ -17,9 +17,11 @@ pub enum Outcome {
     Replaced,
     Not64Bit,
     Overdue,
+    RuntimeUnread,
+    RuntimeBroken,
 }
 
-pub const CUT_REASONS: [(Outcome, &str); 8] = [
+pub const CUT_REASONS: [(Outcome, &str); 10] = [
     (Outcome::TooDeep, "too deep"),
     (Outcome::NoRule, "no rule"),
     (Outcome::UnknownCode, "unknown code"),
@@ -28,6 +30,8 @@ pub const CUT_REASONS: [(Outcome, &str); 8] = [
     (Outcome::Replaced, "code replaced"),
     (Outcome::Not64Bit, "32-bit"),
     (Outcome::Overdue, "file overdue"),
+    (Outcome::RuntimeUnread, "runtime not known yet"),
+    (Outcome::RuntimeBroken, "bad runtime frame"),
 ];
 
 impl Outcome {

@@ -3,6 +3,7 @@
 use super::{Code, Counts, KernelSymbol, Outcome, Owner, SliceSet};
 use crate::limits::Effort;
 use crate::process::Verdict;
+use crate::runtime::Source;
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use indexmap::IndexSet;
@@ -23,6 +24,8 @@ impl Frame {
     pub const KERNEL: u32 = 0;
     /// Stands at the root of a stack that is not complete.
     pub const CUT: Self = Self { code: 1, offset: 0 };
+    /// The offset is a key of the window's `sources`.
+    pub const SOURCE: u32 = 2;
 }
 
 pub struct Thread {
@@ -90,6 +93,8 @@ pub struct Window {
     pub frames: IndexSet<Frame, RandomState>,
     pub codes: HashMap<u32, Arc<Code>>,
     pub kernel_symbols: HashMap<u64, Arc<KernelSymbol>>,
+    /// The frames of runtimes, by the address of their allocation.
+    pub sources: HashMap<u64, Arc<Source>>,
     /// Indexes into `frames`, leaf first.
     pub stacks: SliceSet<u32>,
     pub threads: IndexSet<Thread, RandomState>,
@@ -130,6 +135,7 @@ impl Window {
             + size_of_val(&self.samples[..])
             + 40 * self.frames.len()
             + 256 * self.threads.len()
+            + 128 * self.sources.len()
             + 1024 * self.codes.len()
     }
 
@@ -145,6 +151,15 @@ impl Window {
         let (index, new) = self.frames.insert_full(Frame { code: code.id(), offset });
         if new {
             self.codes.entry(code.id()).or_insert_with(|| code.clone());
+        }
+        index as u32
+    }
+
+    pub fn source_frame(&mut self, source: &Arc<Source>) -> u32 {
+        let offset = Arc::as_ptr(source) as u64;
+        let (index, new) = self.frames.insert_full(Frame { code: Frame::SOURCE, offset });
+        if new {
+            self.sources.insert(offset, source.clone());
         }
         index as u32
     }

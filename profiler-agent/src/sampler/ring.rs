@@ -5,14 +5,14 @@ use crate::engine::{Intake, Taken};
 use crate::process::{Cgroup, Change, Event};
 use memmap2::{MmapOptions, MmapRaw};
 use profiler_common::record::{Miss, Page, Record, Sample};
-use profiler_common::{MAX_KERNEL_FRAMES, MAX_USER_FRAMES};
+use profiler_common::{MAX_KERNEL_FRAMES, MAX_USER_WORDS};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 const HEADER: usize = 8;
 const LARGEST_RECORD: usize =
-    size_of::<Miss>() + size_of::<Sample>() + 8 * (MAX_KERNEL_FRAMES + MAX_USER_FRAMES);
+    size_of::<Miss>() + size_of::<Sample>() + 8 * (MAX_KERNEL_FRAMES + MAX_USER_WORDS);
 const BUSY: u32 = 1 << 31;
 const DISCARDED: u32 = 1 << 30;
 

@@ -6,7 +6,7 @@ use profiler_common::tables::{Chunk, Tables};
 /// What a sample takes of the ring on average: 40 frames, and one copy of 32 KiB in 50 samples.
 const BYTES_A_SAMPLE: usize = 1100;
 /// The record that a CPU is building.
-const BYTES_A_CPU: usize = 12 << 10;
+const BYTES_A_CPU: usize = 30 << 10;
 
 #[derive(Clone, Copy)]
 pub struct Sizes {

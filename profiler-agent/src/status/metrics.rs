@@ -70,6 +70,8 @@ fn add_samples(page: &mut Page, totals: &Totals) {
         "Faults that the agent has had to recover from",
         setbacks,
     );
+    let help = "Processes whose runtime has a version or build that the agent cannot read";
+    page.add("runtimes_unsupported_total", help, crate::runtime::count_unsupported());
     page.add("cpus_sampled", "The CPUs that have a running clock event", totals.cpus);
     let share = totals.named_frames as f64 / totals.frames as f64;
     page.add("frames_named_ratio", "The share of named frames since the start", share);

@@ -144,7 +144,9 @@ impl Symbolizer {
     ) -> HashMap<Frame, u32> {
         let mut new = HashMap::<u32, Vec<u64>>::default();
         for frame in &window.frames {
-            if !self.names.known.contains_key(&(frame.code, frame.offset as u32)) {
+            if frame.code != Frame::SOURCE
+                && !self.names.known.contains_key(&(frame.code, frame.offset as u32))
+            {
                 new.entry(frame.code).or_default().push(frame.offset);
             }
         }
@@ -230,6 +232,17 @@ fn locate<'a>(
             let lines = generated.get(&frame).copied().filter(|lines| *lines != 0);
             let location = bare(lines.unwrap_or_else(|| names.add_plain("[generated]", "")));
             return (None, Location { named: lines.is_some(), ..location });
+        }
+        None if frame.code == Frame::SOURCE
+            && let Some(source) = window.sources.get(&frame.offset) =>
+        {
+            let (frame_type, named) =
+                (FrameType::Runtime(source.runtime), !source.lines.is_empty());
+            let lines = match named {
+                true => names.add_source(&source.lines),
+                false => names.add_plain(&format!("[{}]", frame_type.name()), ""),
+            };
+            return (None, Location { frame_type, named, ..bare(lines) });
         }
         None if frame == Frame::CUT => return (None, bare(names.add_plain("[cut]", ""))),
         None => {

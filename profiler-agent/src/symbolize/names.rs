@@ -2,9 +2,11 @@
 
 use crate::profile::SliceSet;
 use crate::reader::Named;
+use crate::runtime::SourceLine;
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use indexmap::IndexSet;
+use std::sync::Arc;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Function {
@@ -57,6 +59,15 @@ impl Names {
     pub(super) fn add_plain(&mut self, name: &str, file: &str) -> u32 {
         let function = self.add_function(name, file, false);
         self.lines.intern(&[Line { function, line: 0 }])
+    }
+
+    pub(super) fn add_source(&mut self, lines: &[SourceLine<Arc<str>>]) -> u32 {
+        let add = |SourceLine { function, file, line }: &SourceLine<Arc<str>>| Line {
+            function: self.add_function(function, file, false),
+            line: *line,
+        };
+        let lines: Vec<_> = lines.iter().map(add).collect();
+        self.lines.intern(&lines)
     }
 
     /// The lines of each frame in a reader's reply, which is not trusted.

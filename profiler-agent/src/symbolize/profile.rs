@@ -3,6 +3,7 @@
 use super::names::{Line, Names};
 use crate::binary::{Segment, base_name};
 use crate::profile::{SliceSet, Window};
+use crate::runtime::RuntimeId;
 use std::borrow::Cow;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -10,6 +11,7 @@ pub enum FrameType {
     Kernel,
     Native,
     Go,
+    Runtime(RuntimeId),
 }
 
 impl FrameType {
@@ -19,6 +21,7 @@ impl FrameType {
             Self::Kernel => "kernel",
             Self::Native => "native",
             Self::Go => "go",
+            Self::Runtime(id) => id.runtime().frame_type(),
         }
     }
 }

@@ -4,9 +4,10 @@ use super::Row;
 use foldhash::HashMap;
 use memmap2::{MmapOptions, MmapRaw};
 use profiler_common::rule::Rule;
+use profiler_common::runtime::Setup;
 use profiler_common::tables::{
-    CHUNK_ROWS, Chunk, CodeKey, DISTINCT_RULES, PROCESS_WAYS, Process, STRETCH_SIZE, STRETCH_WAYS,
-    Tables,
+    CHUNK_ROWS, Chunk, CodeKey, DISTINCT_RULES, PROCESS_WAYS, Process, RUNTIME_WAYS, STRETCH_SIZE,
+    STRETCH_WAYS, Tables,
 };
 use std::io;
 use std::ops::Range;
@@ -173,6 +174,7 @@ impl KernelTables {
         processes[way].serial.set(0);
         processes[way].count.set(0);
         processes[way].excluded_in.set(0);
+        processes[way].runtime.set(0);
         processes[way].serial.set(self.next_serial);
         tables.tokens[bucket][way].set(token);
         self.next_serial = self.next_serial.wrapping_add(1).max(1);
@@ -190,6 +192,22 @@ impl KernelTables {
         mapping.set(addresses.start, addresses.end, first);
         process.count.set(count + 1);
         true
+    }
+
+    pub fn hold_runtime(&mut self, id: u64, setup: &Setup) {
+        let bucket = self.shared.tables().runtime_bucket(id);
+        let holding = |id| bucket.ids.iter().position(|held| held.get() == id);
+        if holding(id).is_none() {
+            let way = holding(0).unwrap_or_else(|| fastrand::usize(..RUNTIME_WAYS));
+            bucket.ids[way].set(0);
+            let words: &[u64] = bytemuck::cast_slice(std::slice::from_ref(setup));
+            bucket.setups[way].iter().zip(words).for_each(|(held, word)| held.set(*word));
+            bucket.ids[way].set(id);
+        }
+    }
+
+    pub fn set_runtime_of_executable(&mut self, key: u64, id: u64) {
+        self.shared.tables().runtime_of_executable(key).set(key, id);
     }
 
     pub fn exclude_process(&mut self, token: u64, cgroup: u64) {

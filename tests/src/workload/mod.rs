@@ -1,6 +1,9 @@
 //! Builds the programs in `workloads/`.
 
+pub mod cpython;
+pub mod jvm;
 pub mod real;
+pub mod v8;
 
 use crate::agent::{Recording, Stack};
 use crate::process::{run, shell};
@@ -13,6 +16,11 @@ pub const CC: &str = "gcc -O2 -fomit-frame-pointer";
 
 pub fn sources() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("workloads")
+}
+
+/// The folder of a runtime that `cargo xtask` has installed, such as `python-3.12`.
+pub fn runtime(name: &str) -> PathBuf {
+    tool("TEST_RUNTIMES").join(name)
 }
 
 /// A command that builds `NAME.so` from `plugin.c`.
@@ -29,7 +37,8 @@ pub fn distinct_plugins(count: u32) -> String {
     )
 }
 
-/// A scratch folder. Scripts run in it, and find the workloads' sources in `$SRC` and Go in `$GO`.
+/// A scratch folder. Scripts run in it, and find the workloads' sources in `$SRC`, Go in `$GO` and other
+/// runtimes in `$TEST_RUNTIMES`.
 pub struct Workshop(TempDir);
 
 impl Workshop {

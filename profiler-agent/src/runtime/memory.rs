@@ -1,0 +1,79 @@
+//! Reads the memory of a running process, which it neither stops nor changes. A read can hang.
+
+use crate::limits::Setback;
+use bytemuck::Pod;
+use foldhash::HashMap;
+use std::cell::RefCell;
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+
+/// Small reads are served from aligned blocks, so that the fields of an object cost one system call.
+const BLOCK: u64 = 512;
+const MAX_BLOCKS: usize = 512;
+const MAX_READ: usize = 16 << 20;
+
+pub struct Memory {
+    /// It stands for one address space, and reads nothing after an exec.
+    file: File,
+    blocks: RefCell<HashMap<u64, Box<[u8; BLOCK as usize]>>>,
+}
+
+impl Memory {
+    pub fn open(task: u32) -> io::Result<Self> {
+        let file = Setback::check(File::open(format!("/proc/{task}/mem")))?;
+        Ok(Self { file, blocks: RefCell::default() })
+    }
+
+    /// Has later reads see the memory as it is then. This happens after each batch of work.
+    pub fn forget(&self) {
+        self.blocks.take();
+    }
+
+    pub fn read<T: Pod>(&self, address: u64) -> Option<T> {
+        let mut value = T::zeroed();
+        self.read_into(address, bytemuck::bytes_of_mut(&mut value)).map(|()| value)
+    }
+
+    /// The caller has to refuse a length that is absurd for what it reads.
+    pub fn bytes(&self, address: u64, length: usize) -> Option<Vec<u8>> {
+        let mut bytes = vec![0; Some(length).filter(|length| *length <= MAX_READ)?];
+        self.read_into(address, &mut bytes).map(|()| bytes)
+    }
+
+    /// The bytes before a NUL, if it comes within so many.
+    pub fn c_string(&self, address: u64, limit: usize) -> Option<Vec<u8>> {
+        let mut text = Vec::new();
+        for offset in 0..limit as u64 {
+            match self.read(address.checked_add(offset)?)? {
+                0 => return Some(text),
+                byte => text.push(byte),
+            }
+        }
+        None
+    }
+
+    pub fn read_into(&self, mut address: u64, mut rest: &mut [u8]) -> Option<()> {
+        address.checked_add(rest.len() as u64)?;
+        if rest.len() as u64 > BLOCK {
+            return self.file.read_exact_at(rest, address).ok();
+        }
+        let mut blocks = self.blocks.borrow_mut();
+        while !rest.is_empty() {
+            let start = address & !(BLOCK - 1);
+            if !blocks.contains_key(&start) {
+                let mut block = Box::new([0; _]);
+                self.file.read_exact_at(&mut *block, start).ok()?;
+                if blocks.len() == MAX_BLOCKS {
+                    blocks.clear();
+                }
+                blocks.insert(start, block);
+            }
+            let source = &blocks[&start][(address - start) as usize..];
+            let part = rest.split_off_mut(..source.len().min(rest.len()))?;
+            part.copy_from_slice(&source[..part.len()]);
+            address += part.len() as u64;
+        }
+        Some(())
+    }
+}

@@ -1,0 +1,83 @@
+//! Runs the walker of a process's runtime. Each way in is a global function, which the verifier
+//! checks once.
+
+use crate::maps::{SCRATCH, Scratch};
+use crate::walk::{CurrentThread, ending_of};
+use profiler_common::record::ending;
+use profiler_common::runtime::RawFrame;
+use profiler_common::tables::CodeKey;
+use profiler_common::{MAX_LISTED_WORDS, MAX_USER_WORDS};
+
+/// In the place of an ending.
+pub const GOES_ON: u32 = u32::MAX;
+
+/// Adds a frame to the sample, if there is room.
+#[inline(always)]
+pub fn push(scratch: &mut Scratch, frame: RawFrame) -> Option<()> {
+    let (words, count) = frame.encoded();
+    let sample = &mut scratch.sample;
+    if sample.user_words as usize >= MAX_USER_WORDS - words.len() {
+        return None;
+    }
+    let index = core::hint::black_box(sample.kernel_frames as usize + sample.user_words as usize);
+    *scratch.frames.get_mut(index..)?.first_chunk_mut()? = words;
+    sample.user_words += count;
+    Some(())
+}
+
+/// Adds the frames that the runtime keeps on a list of its own. It needs no `bpf_loop`.
+#[inline(always)]
+pub fn add_list(scratch: &mut Scratch) {
+    if scratch.runtime.has_list() {
+        scratch.list = [0; _];
+        // The compiler must not keep any of it in registers while the walk finds it by its key.
+        let ending = walk_list(core::hint::black_box(&mut *scratch).key);
+        let sample = &mut core::hint::black_box(scratch).sample;
+        (sample.list_ending, sample.listed_words) = (ending, sample.user_words);
+    }
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn walk_list(scratch_key: u32) -> u32 {
+    // A frame and its place take four words.
+    for _ in 0..MAX_LISTED_WORDS / 2 {
+        let ending = add_listed(scratch_key);
+        if ending != GOES_ON {
+            return ending;
+        }
+    }
+    ending::TOO_DEEP
+}
+
+/// Old kernels pass no pointer to a global function.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn add_listed(scratch_key: u32) -> u32 {
+    // SAFETY: it is the caller's, which does not touch it meanwhile.
+    let scratch = SCRATCH.get_ptr_mut(scratch_key).and_then(|scratch| unsafe { scratch.as_mut() });
+    let Some(scratch) = scratch else { return ending::STUCK };
+    if scratch.sample.user_words as usize >= MAX_LISTED_WORDS {
+        return ending::TOO_DEEP;
+    }
+    let (thread, mut frame) = (CurrentThread(&scratch.miss.registers), RawFrame::NOTHING);
+    let step = scratch.runtime.list(&mut scratch.list, &thread, &mut frame);
+    push(scratch, frame).map_or(ending::TOO_DEEP, |()| ending_of(step))
+}
+
+/// Adds the frame at the cursor, which the walker has claimed. Returns the ending.
+#[inline(always)]
+pub fn add_claimed(scratch: &mut Scratch, key: CodeKey) -> u32 {
+    // SAFETY: the pointer is made of a reference.
+    unsafe { step_runtime(scratch, key.0) }
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+unsafe extern "C" fn step_runtime(scratch: *mut Scratch, key: u64) -> u32 {
+    // SAFETY: see `add_claimed`. The verifier cannot tell that it is not null.
+    let Some(scratch) = (unsafe { scratch.as_mut() }) else { return ending::STUCK };
+    let (thread, mut frame) = (CurrentThread(&scratch.miss.registers), RawFrame::NOTHING);
+    let step = scratch.runtime.step(&mut scratch.miss.cursor, CodeKey(key), &thread, &mut frame);
+    push(scratch, frame).map_or(ending::TOO_DEEP, |()| ending_of(step))
+}

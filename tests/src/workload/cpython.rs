@@ -1,0 +1,1 @@
+//! Scripts that put Python under load.

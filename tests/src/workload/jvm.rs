@@ -1,0 +1,1 @@
+//! Scripts that put Java under load.

@@ -1,0 +1,1 @@
+//! Scripts that put Node under load.
