@@ -25,6 +25,12 @@ pub trait Thread {
         None
     }
 
+    /// Like `fetch`, for a length that is not fixed.
+    #[inline(always)]
+    fn fetch_into(&self, _address: u64, _into: &mut [u8]) -> bool {
+        false
+    }
+
     fn registers(&self) -> &Registers;
     fn thread_pointer(&self) -> u64;
 

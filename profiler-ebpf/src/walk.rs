@@ -3,7 +3,7 @@
 use crate::maps::{CHUNKS, Scratch, Walk, setting};
 use crate::runtime::{self, GOES_ON};
 use crate::task::Task;
-use aya_ebpf::helpers::{bpf_loop, bpf_probe_read_user};
+use aya_ebpf::helpers::{bpf_loop, bpf_probe_read_user, bpf_probe_read_user_buf};
 use profiler_common::MAX_USER_FRAMES;
 use profiler_common::arch::{Registers, SIGNS_ADDRESSES};
 use profiler_common::record::ending;
@@ -25,6 +25,12 @@ impl Thread for CurrentThread<'_> {
     fn fetch<T: bytemuck::Pod>(&self, address: u64) -> Option<T> {
         // SAFETY: the helper checks the address, and any bytes are a valid `T`.
         unsafe { bpf_probe_read_user(address as *const T) }.ok()
+    }
+
+    #[inline(always)]
+    fn fetch_into(&self, address: u64, into: &mut [u8]) -> bool {
+        // SAFETY: the helper checks the address.
+        unsafe { bpf_probe_read_user_buf(address as *const u8, into) }.is_ok()
     }
 
     #[inline(always)]

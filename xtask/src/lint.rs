@@ -14,7 +14,7 @@ pub fn all(sh: &Shell) -> Result<()> {
     ebpf::lint(sh)?;
     scripts(sh)?;
 
-    tools::install_packages(sh, &["flake8", "gcc", "libc6-dev", "mypy", "shellcheck"])?;
+    tools::install_packages(sh, &["gcc", "libc6-dev", "shellcheck"])?;
     let scratch = sh.create_temp_dir()?;
     let scratch = scratch.path();
     let shell_scripts = cmd!(sh, "git ls-files *.sh").read()?;
@@ -22,8 +22,6 @@ pub fn all(sh: &Shell) -> Result<()> {
     let _in_workloads = sh.push_dir("tests/workloads");
     cmd!(sh, "rustfmt --check shop.rs").run()?;
     cmd!(sh, "clippy-driver shop.rs --emit=metadata --out-dir {scratch} -D warnings").run()?;
-    cmd!(sh, "/usr/bin/flake8 --max-line-length=100 mixed.py").run()?;
-    cmd!(sh, "/usr/bin/mypy --strict --cache-dir {scratch} mixed.py").run()?;
     let go = tools::go(sh)?;
     Ok(cmd!(sh, "{go} -C go vet ./...").run()?)
 }

@@ -78,6 +78,8 @@ enum Task {
     },
     /// Generate deploy/profiler-agent.yaml from the Helm chart
     Manifest,
+    /// Generate the tables of offsets in language runtimes from their headers
+    Offsets,
     /// Rebuild the eBPF objects that the agent embeds
     Ebpf {
         /// Change nothing, and fail if a committed object is stale
@@ -122,6 +124,7 @@ fn perform() -> Result<()> {
             dist::build(&sh, &packages, &source, arch.unwrap_or(Architecture::HOST))
         }
         Task::Cluster { parts, source } => cluster::run(&sh, &parts, &source),
+        Task::Offsets => runtimes::offsets(&sh, false),
         Task::Manifest => chart::write_manifest(&sh),
         Task::Lint => [lint::all, runtimes::lint, cross::lint, chart::lint, dist::lint]
             .iter()

@@ -141,7 +141,10 @@ impl Knowledge {
     pub(super) fn learn_runtime(&mut self, image: &mut Image, report: Report) {
         let is_attempt = matches!(report, Report::Attached(_));
         image.runtime.learn(report, &mut self.sources, self.now);
-        if is_attempt && image.is_in_kernel() {
+        if is_attempt && image.runtime.is_stalled() {
+            // The next sample is then a miss, which tells another thread's pointer.
+            self.tables.withdraw(image.token);
+        } else if is_attempt && image.is_in_kernel() {
             self.publish_runtime(image);
         }
     }

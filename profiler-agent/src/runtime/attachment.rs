@@ -89,6 +89,11 @@ impl Attachment {
         matches!(self.state, State::Refused | State::Attached(_))
     }
 
+    /// Whether it has been seen to run, and still is not ready.
+    pub fn is_stalled(&self) -> bool {
+        matches!(self.state, State::Starting) && self.attempts > 2
+    }
+
     pub fn is_attaching(&self, now: u64) -> bool {
         matches!(self.state, State::Attaching) && now < self.attempted_at + PATIENCE
     }

@@ -49,7 +49,7 @@ impl Worker {
         file: u32,
         tasks: &[u32],
         bias: u64,
-        thread_pointer: u64,
+        thread_pointer: Option<u64>,
     ) -> Result<Box<Self>, Refusal> {
         let mut opened = tasks.iter().map(|task| Memory::open(*task));
         let is_denied =
@@ -82,8 +82,9 @@ impl Job {
         match self {
             Self::Attach { binary, bias, thread_pointer } => {
                 let recognition = binary.facts.runtime.as_ref().ok_or(Refusal::NotYet);
-                let worker = recognition
-                    .and_then(|r| Worker::attach(r, binary.id, &[tid, pid], bias, thread_pointer));
+                let worker = recognition.and_then(|r| {
+                    Worker::attach(r, binary.id, &[tid, pid], bias, Some(thread_pointer))
+                });
                 match &worker {
                     Ok(worker) => log::debug!("process {pid} runs {}", worker.session.version()),
                     Err(Refusal::Unsupported(reason)) => note_unsupported(pid, reason),

@@ -30,6 +30,13 @@ impl Memory {
         self.blocks.take();
     }
 
+    /// The same for a few bytes.
+    pub fn forget_at(&self, address: u64, length: u64) {
+        for address in [address, address.wrapping_add(length.min(BLOCK))] {
+            self.blocks.borrow_mut().remove(&(address & !(BLOCK - 1)));
+        }
+    }
+
     pub fn read<T: Pod>(&self, address: u64) -> Option<T> {
         let mut value = T::zeroed();
         self.read_into(address, bytemuck::bytes_of_mut(&mut value)).map(|()| value)

@@ -73,8 +73,8 @@ pub struct Target<'a> {
     pub memory: &'a Memory,
     /// What to add to an ELF address in that file.
     pub bias: u64,
-    /// Of one of its threads, or 0 if none is known.
-    pub thread_pointer: u64,
+    /// Of one of its threads. `None` if the session will walk no stack.
+    pub thread_pointer: Option<u64>,
 }
 
 /// What a runtime finds in its file.

@@ -83,6 +83,28 @@ impl<'a> EhCfi<'a> {
     }
 }
 
+impl EhCfi<'_> {
+    /// The part of a function that the compiler has moved away from it. Its entry comes right
+    /// behind the function's, and starts with a frame already set up.
+    pub fn cold_part(&self, function: u64) -> Option<Range<u64>> {
+        let hot = self.entry(self.index.count_up_to(function).checked_sub(1)?)?;
+        let behind = (hot.offset() + 4 + hot.entry_len()).into();
+        let next =
+            self.section.fde_from_offset(&self.bases, behind, EhFrame::cie_from_offset).ok()?;
+        let first_cfa = |entry: &Entry| {
+            let context = &mut UnwindContext::new();
+            let row = entry.unwind_info_for_address(
+                &self.section,
+                &self.bases,
+                context,
+                entry.initial_address(),
+            );
+            Some(row.ok()?.cfa().clone())
+        };
+        (first_cfa(&hot)? != first_cfa(&next)?).then(|| next.initial_address()..next.end_address())
+    }
+}
+
 impl<'a> DebugCfi<'a> {
     pub fn new(bytes: &'a [u8]) -> Self {
         let (mut section, bases) = (DebugFrame::new(bytes, LittleEndian), BaseAddresses::default());

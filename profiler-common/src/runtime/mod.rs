@@ -12,7 +12,7 @@ use bytemuck::{Pod, Zeroable};
 pub const LAYOUT_WORDS: usize = 31;
 
 /// Where a walk along a runtime's own list stands. It starts as all zeros.
-pub type ListCursor = [u64; 6];
+pub type ListCursor = [u64; 40];
 
 /// What an address lies in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -5,16 +5,34 @@ mod jvm;
 mod v8;
 
 use crate::tools;
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use std::path::PathBuf;
 use xshell::{Shell, cmd};
+
+type Generator = fn(&Shell) -> Result<String>;
+
+const TABLES: &[(&str, Generator)] = &[(cpython::TABLE, cpython::table)];
 
 pub fn install(sh: &Shell) -> Result<()> {
     sh.set_var("TEST_RUNTIMES", folder("")?);
     [cpython::install, jvm::install, v8::install].iter().try_for_each(|install| install(sh))
 }
 
+/// Writes the tables of offsets, or fails if a committed one is stale.
+pub fn offsets(sh: &Shell, check: bool) -> Result<()> {
+    for (path, make) in TABLES {
+        let table = make(sh)?;
+        if check {
+            ensure!(sh.read_file(path)? == table, "{path} is stale: run `cargo xtask offsets`");
+        } else {
+            sh.write_file(path, table)?;
+        }
+    }
+    Ok(())
+}
+
 pub fn lint(sh: &Shell) -> Result<()> {
+    offsets(sh, true)?;
     [cpython::lint, jvm::lint, v8::lint].iter().try_for_each(|lint| lint(sh))
 }
 
