@@ -5,6 +5,7 @@ pub mod browser;
 pub mod collector;
 pub mod exporter;
 pub mod guest;
+pub mod marks;
 pub mod otlp;
 pub mod process;
 pub mod receiver;

@@ -149,6 +149,9 @@ fn test(sh: &Shell, filters: &[String]) -> Result<()> {
     prepare_tests(sh)?;
     sh.set_var("TEST_COLLECTOR", collector::build(sh)?);
     tools::install_control_plane(sh)?;
+    if filters.iter().any(|word| word.ends_with("-ignored")) {
+        runtimes::install_for_slow_tests(sh)?;
+    }
     let filters = with_arm64(sh, filters)?;
     cmd!(sh, "cargo test {CHECKED_BUILD...} --no-run").run()?;
     // These two mostly wait, and do not mind a busy machine.

@@ -4,6 +4,7 @@ mod endpoint;
 mod host;
 mod packages;
 mod process;
+mod runtime;
 
 use crate::cli::Run;
 use crate::expendable::Expendable;

@@ -1,39 +1,20 @@
 //! Says for each file of a process why its frames are missing or unnamed.
 
 use super::Grade::{Failure, Good, Warning};
-use super::{Finding, packages};
-use crate::binary::{Backing, MappedFile, OpenFile, Reacher, Root, base_name};
+use super::{Finding, packages, runtime};
+use crate::binary::{Backing, MappedFile, OpenFile, Reacher, base_name};
 use crate::clock;
 use crate::expendable::Expendable;
 use crate::process::{Region, read_regions};
 use crate::reader::Contents;
-use crate::symbolize::{Examination, Examiner, PerfMapPlace};
+use crate::symbolize::{Examination, Examiner};
 use indexmap::IndexMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 /// For a file system, or for the `/proc` of a process.
-const PATIENCE: Duration = Duration::from_secs(5);
+pub const PATIENCE: Duration = Duration::from_secs(5);
 const PACKAGE_PATIENCE: Duration = Duration::from_secs(30);
-
-/// By the start of a file's name: what makes its runtime write a perf map, and whether it mostly
-/// interprets.
-const RUNTIMES: [(&[&str], &str, bool); 6] = [
-    (&["python", "libpython"], "Run Python 3.12 or later with -X perf", true),
-    (&["ruby", "libruby"], "Run Ruby 3.3 or later with --yjit-perf", true),
-    (
-        &["node", "libnode"],
-        "Run node with --perf-basic-prof --interpreted-frames-native-stack",
-        false,
-    ),
-    (
-        &["libjvm"],
-        "Run java with -XX:+PreserveFramePointer, then: jcmd PID Compiler.perfmap",
-        false,
-    ),
-    (&["libcoreclr"], "Run .NET with DOTNET_PerfMapEnabled=1", false),
-    (&["beam"], "Run erl with +JPperf true", false),
-];
 
 fn reach(pid: u32, region: &Region, expendable: &Expendable) -> Option<Arc<OpenFile>> {
     let file = Arc::new(MappedFile::new(region.file.clone()));
@@ -83,7 +64,11 @@ pub fn check(pid: u32, examiner: &mut Examiner, expendable: &Expendable) -> Vec<
         if region.file.is_anonymous() {
             has_generated_code |= !matches!(&*region.file.path, b"[vsyscall]" | b"[uprobes]");
         } else if !region.file.is_vdso() {
-            files.entry(MappedFile::new(region.file.clone()).path()).or_insert(region);
+            // A runtime may map parts of its file again.
+            let largest =
+                files.entry(MappedFile::new(region.file.clone()).path()).or_insert(region);
+            *largest =
+                std::cmp::max_by_key(*largest, region, |r| r.addresses.end - r.addresses.start);
         }
     }
     let paths: Vec<_> = files.keys().cloned().collect();
@@ -91,6 +76,7 @@ pub fn check(pid: u32, examiner: &mut Examiner, expendable: &Expendable) -> Vec<
     let commands = expendable.run(PACKAGE_PATIENCE, find).unwrap_or_default();
 
     let mut findings = vec![Finding::new(Good, &subject, name)];
+    let mut runtime = None;
     for (path, region) in &files {
         match reach(task, region, expendable).map(|file| examiner.examine(&file)) {
             None => findings.push(
@@ -102,7 +88,9 @@ pub fn check(pid: u32, examiner: &mut Examiner, expendable: &Expendable) -> Vec<
                     .remedy("Install the file again and restart, or raise --memory-limit"),
             ),
             Some(Examination::Generated) => has_generated_code = true,
-            Some(Examination::Elf { contents, has_build_id, debug_file }) => {
+            Some(Examination::Elf { contents, facts, debug_file }) => {
+                let has_build_id = facts.gnu_build_id.is_some();
+                runtime = runtime.or_else(|| runtime::attach(task, facts, region, expendable));
                 let mut finding = judge(path, &contents, has_build_id, commands.get(path));
                 finding.state.extend(debug_file.map(|path| format!(", from {}", path.display())));
                 findings.push(finding);
@@ -110,7 +98,9 @@ pub fn check(pid: u32, examiner: &mut Examiner, expendable: &Expendable) -> Vec<
         }
     }
     let names: Vec<_> = files.keys().map(|path| base_name(path)).collect();
-    findings.extend(check_runtime(task, &names, has_generated_code, expendable));
+    let needs_map = runtime.as_ref().is_none_or(|finding| finding.grade != Good);
+    let check_map = || runtime::check_perf_map(task, &names, has_generated_code, expendable);
+    findings.extend(runtime.into_iter().chain(needs_map.then(check_map).flatten()));
     findings
 }
 
@@ -145,31 +135,4 @@ fn judge(path: &str, contents: &Contents, has_build_id: bool, install: Option<&S
     let can_download = has_build_id && install.is_some() && !has_dwarf;
     finding
         .remedy(format!("{remedy}{}", if can_download { ", or set DEBUGINFOD_URLS" } else { "" }))
-}
-
-/// `files` are the names of those that the process maps.
-fn check_runtime(
-    pid: u32,
-    files: &[&str],
-    has_generated_code: bool,
-    expendable: &Expendable,
-) -> Option<Finding> {
-    const SUBJECT: &str = "generated code";
-    let is_mapped = |start: &&str| files.iter().any(|file| file.starts_with(start));
-    let runtime = RUNTIMES.into_iter().find(|(starts, ..)| starts.iter().any(is_mapped));
-    let (_, remedy, interprets) =
-        runtime.unwrap_or((&[], "Have the runtime write /tmp/perf-PID.map", false));
-    let find_map = move || {
-        let root = Arc::new(Root::at(&format!("/proc/{pid}/root"))?);
-        PerfMapPlace::of(pid, root)?.open().map(drop)
-    };
-    let (subject, state) = match has_generated_code {
-        true if expendable.run(PATIENCE, find_map).is_some() => {
-            return Some(Finding::new(Good, SUBJECT, "its perf map names it"));
-        }
-        true => (SUBJECT, "shows as [generated], as the process has no perf map of its own"),
-        false if interprets => ("interpreted code", "shows as the interpreter's native frames"),
-        false => return None,
-    };
-    Some(Finding::new(Warning, subject, state).remedy(remedy))
 }

@@ -1,7 +1,7 @@
 //! Finds out what a file offers for stacks and names, the way the profiler would.
 
 use super::name_client::{DebugSources, NameClient};
-use crate::binary::{Binary, Description, OpenFile};
+use crate::binary::{Binary, Description, Facts, OpenFile};
 use crate::expendable::Expendable;
 use crate::profile::Code;
 use crate::reader::{Contents, Detail, NameReply, NameRequest};
@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub enum Examination {
-    Elf { contents: Contents, has_build_id: bool, debug_file: Option<PathBuf> },
+    Elf { contents: Contents, facts: Facts, debug_file: Option<PathBuf> },
     Generated,
     Unreadable,
 }
@@ -40,7 +40,6 @@ impl Examiner {
         let debug_file = client.open(&binary, file, Detail::Lines).ok()?;
         let reply = client.call(&NameRequest::Examine(binary.id), None).ok()?;
         let NameReply::Examined(contents) = reply else { return None };
-        let has_build_id = binary.facts.gnu_build_id.is_some();
-        Some(Examination::Elf { contents, has_build_id, debug_file })
+        Some(Examination::Elf { contents, facts: binary.facts, debug_file })
     }
 }

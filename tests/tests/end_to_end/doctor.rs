@@ -69,7 +69,7 @@ os.remove('deleted.so'); print('loaded', flush=True); time.sleep(999)";
         &["ok", "/apart.so", "lines and inlined calls, from", "/debug/apart.debug"],
         &["ok", "x86_64-linux-gnu/libc.so.6", "from /usr/lib/debug/.build-id/"],
         &["warn", "/libz.so", "-> apt install zlib1g-dbgsym"],
-        &["warn", "interpreted code", "-X perf"],
+        &["ok", "runtime: CPython 3.11"],
         &["warn", "/narrow", "32-bit", "-> Build it as 64-bit code"],
         &["warn", "/bare", "no unwind tables", "-fasynchronous-unwind-tables"],
     ];

@@ -18,6 +18,11 @@ pub fn install(sh: &Shell) -> Result<()> {
     [cpython::install, jvm::install, v8::install].iter().try_for_each(|install| install(sh))
 }
 
+/// What the tests need that only run with `--ignored`.
+pub fn install_for_slow_tests(sh: &Shell) -> Result<()> {
+    cpython::install_for_slow_tests(sh)
+}
+
 /// Writes the tables of offsets, or fails if a committed one is stale.
 pub fn offsets(sh: &Shell, check: bool) -> Result<()> {
     for (path, make) in TABLES {

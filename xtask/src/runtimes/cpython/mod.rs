@@ -7,6 +7,7 @@ use xshell::{Shell, cmd};
 
 const VERSIONS: [&str; 8] = ["3.9", "3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t"];
 const UNSUPPORTED: &str = "3.8";
+const APPLICATIONS: [&str; 3] = ["gunicorn", "python3-flask", "python3-numpy"];
 
 pub const TABLE: &str = "profiler-agent/src/runtime/cpython/releases.rs";
 const TABLE_START: &str = "//! Made by `cargo xtask offsets` from the headers of each release.
@@ -28,7 +29,22 @@ fn python(sh: &Shell, version: &str) -> Result<PathBuf> {
 }
 
 pub fn install(sh: &Shell) -> Result<()> {
+    tools::install_packages(sh, &APPLICATIONS)?;
     VERSIONS.iter().chain(&[UNSUPPORTED]).try_for_each(|version| python(sh, version).map(drop))
+}
+
+pub fn install_for_slow_tests(sh: &Shell) -> Result<()> {
+    let spy = super::folder("py-spy")?;
+    if !spy.exists() {
+        let pip = python(sh, VERSIONS[2])?.join("bin/pip");
+        cmd!(sh, "{pip} install --quiet --root-user-action=ignore --target {spy} py-spy").run()?;
+    }
+    for version in ["3.11", "3.14"] {
+        let arguments =
+            ["--platform=linux-aarch64", "--no-deps", "--no-pyc", &format!("python={version}")];
+        super::conda(sh, &format!("python-{version}-arm64"), &arguments)?;
+    }
+    Ok(())
 }
 
 pub fn table(sh: &Shell) -> Result<String> {
@@ -46,7 +62,7 @@ pub fn table(sh: &Shell) -> Result<String> {
 }
 
 pub fn lint(sh: &Shell) -> Result<()> {
-    tools::install_packages(sh, &["flake8", "mypy"])?;
+    tools::install_packages(sh, &[&["flake8", "mypy"][..], &APPLICATIONS].concat())?;
     let scratch = sh.create_temp_dir()?;
     let scratch = scratch.path();
     let scripts = cmd!(sh, "git ls-files *.py").read()?;
