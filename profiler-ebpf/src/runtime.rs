@@ -78,6 +78,8 @@ unsafe extern "C" fn step_runtime(scratch: *mut Scratch, key: u64) -> u32 {
     // SAFETY: see `add_claimed`. The verifier cannot tell that it is not null.
     let Some(scratch) = (unsafe { scratch.as_mut() }) else { return ending::STUCK };
     let (thread, mut frame) = (CurrentThread(&scratch.miss.registers), RawFrame::NOTHING);
-    let step = scratch.runtime.step(&mut scratch.miss.cursor, CodeKey(key), &thread, &mut frame);
+    // If no walker used it, callers would leave its register unset, which the verifier refuses.
+    let key = CodeKey(core::hint::black_box(key));
+    let step = scratch.runtime.step(&mut scratch.miss.cursor, key, &thread, &mut frame);
     push(scratch, frame).map_or(ending::TOO_DEEP, |()| ending_of(step))
 }

@@ -205,9 +205,11 @@ impl Frames {
         if !listed.is_empty() {
             knowledge.find_runtime(image, sample).ok()?;
         }
-        if !image.runtime.has_walked(sample) {
-            let is_missing = self.merge.interpreter_frames() > 0 && image.runtime.may_have_list();
-            return Some(is_missing.then_some(Outcome::RuntimeUnread));
+        if listed.is_empty() || !image.runtime.has_walked(sample) {
+            let is_missing = self.merge.has_interpreter() && image.runtime.may_have_list();
+            let is_known = image.runtime.has_walked(sample);
+            let outcome = if is_known { Outcome::RuntimeBroken } else { Outcome::RuntimeUnread };
+            return Some(is_missing.then_some(outcome));
         }
         if !image.runtime.has_names(listed, knowledge.now) {
             self.only_lacks_names = true;
@@ -215,12 +217,8 @@ impl Frames {
         }
         let name = |frame| Some(window.source_frame(image.runtime.source(frame, knowledge.now)??));
         let is_named = self.merge.insert(Entries(listed), name, &mut self.stack);
-        // The innermost frame of the interpreter may be on its way in or out.
-        let is_missing = listed.is_empty()
-            && self.merge.interpreter_frames() > 1
-            && image.runtime.may_have_list();
         Some(match sample.list_ending {
-            ending::ROOT if is_named && !is_missing => None,
+            ending::ROOT if is_named => None,
             ending::TOO_DEEP => Some(Outcome::TooDeep),
             _ => Some(Outcome::RuntimeBroken),
         })

@@ -60,10 +60,15 @@ impl Memory {
         None
     }
 
+    /// Sees the memory as it is now, to check that what was read before still stands.
+    pub fn reread(&self, address: u64, bytes: &mut [u8]) -> Option<()> {
+        self.file.read_exact_at(bytes, address).ok()
+    }
+
     pub fn read_into(&self, mut address: u64, mut rest: &mut [u8]) -> Option<()> {
         address.checked_add(rest.len() as u64)?;
         if rest.len() as u64 > BLOCK {
-            return self.file.read_exact_at(rest, address).ok();
+            return self.reread(address, rest);
         }
         let mut blocks = self.blocks.borrow_mut();
         while !rest.is_empty() {

@@ -21,8 +21,8 @@ impl Merge {
         self.interpreters.push(index);
     }
 
-    pub fn interpreter_frames(&self) -> usize {
-        self.interpreters.len()
+    pub fn has_interpreter(&self) -> bool {
+        !self.interpreters.is_empty()
     }
 
     /// The frames whose native frame was not reached go to the root. Returns false if the list ends

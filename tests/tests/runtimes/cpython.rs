@@ -6,7 +6,7 @@ use profiler_tests::marks::{assert_same_hottest, lines_of, marked_line};
 use profiler_tests::otlp::{self, Sample, all_samples};
 use profiler_tests::process::{Finished, Running, Signal, run};
 use profiler_tests::receiver::Receiver;
-use profiler_tests::status::Status;
+use profiler_tests::status::{LISTEN, Status};
 use profiler_tests::usage::{self, MIB, Others};
 use profiler_tests::workload::{CC, Workshop, cpython, runtime};
 use profiler_tests::{assert_share, wait_for};
@@ -28,6 +28,10 @@ fn profile(workshop: &Workshop, frequency: u32, script: &str) -> (Vec<Sample>, C
     let request = otlp::read_file(&workshop.path("a.otlp"));
     otlp::assert_conforms(&request);
     (otlp::samples(&request), Counts::all_in(&stderr)[0])
+}
+
+fn is_in_openssl(sample: &Sample) -> bool {
+    sample.locations.iter().any(|location| location.file.contains("libcrypto"))
 }
 
 /// Before 3.11, a name lacks its class.
@@ -114,9 +118,7 @@ fn assert_calls(workshop: &Workshop, python: &str) {
     let called_back = samples_in(samples, "key", &[("main", "main-key"), ("key", "key")]);
     assert_order(&called_back, &["Py_RunMain", INTERPRETER, "main", INTERPRETER, "key", "spin"]);
     let hashing = samples_in(samples, "digest", &[("digest", "digest")]);
-    let in_openssl =
-        |sample: &&Sample| sample.locations.iter().any(|l| l.file.contains("libcrypto"));
-    let hashing: Vec<_> = hashing.into_iter().filter(in_openssl).collect();
+    let hashing: Vec<_> = hashing.into_iter().filter(|sample| is_in_openssl(sample)).collect();
     assert!(otlp::count(hashing.iter().copied()) >= 30);
     assert_order(&hashing, &["start_thread", INTERPRETER, "digest"]);
 
@@ -182,12 +184,13 @@ fn damaged_frames_cut_the_stack_and_give_no_false_name() {
     let script = format!("exec {} $SRC/cpython/damaged.py", python("3.13"));
     let (samples, _) = profile(&Workshop::build("true"), 999, &script);
     let mut seen = HashMap::<_, u64>::new();
-    for sample in
-        samples.iter().filter(|sample| sample.has("with_value") && sample.has("EVP_DigestUpdate"))
-    {
+    for sample in samples.iter().filter(|sample| is_in_openssl(sample)) {
         let mut names: Vec<_> =
             lines_of(sample, "cpython").iter().map(|line| line.0.as_str()).collect();
         names.dedup();
+        if !names.contains(&"with_value") {
+            continue;
+        }
         *seen.entry((sample.has("[cut]"), names.join(" "))).or_default() +=
             sample.times.len() as u64;
     }
@@ -243,7 +246,7 @@ fn new_code_for_ever_gets_no_false_name_and_does_not_grow_the_agent() {
 
 #[test]
 fn an_unknown_version_keeps_its_native_stack_and_is_reported() {
-    let agent = start(&mut agent(&["run", "--frequency=499", "--listen=127.0.0.1:0"]));
+    let agent = start(&mut agent(&["run", "--frequency=499", LISTEN]));
     let workshop = Workshop::build("true");
     let start = |version| {
         Running::start(
@@ -252,7 +255,7 @@ fn an_unknown_version_keeps_its_native_stack_and_is_reported() {
     };
     let (old, new) = (start("3.8"), start("3.13t"));
     Status::of(&agent)
-        .wait_for("the count", |metrics| metrics.sum("profiler_runtimes_unsupported_total") == 1.0);
+        .wait_for("the count", |metrics| metrics.sum("runtimes_unsupported_total") == 1.0);
     agent.wait_for("show native frames only: CPython before 3.9 is not supported");
     new.let_run(0.1);
     let report = run(&mut workshop.command(&format!(

@@ -7,8 +7,12 @@ use super::objects::Objects;
 use crate::runtime::Target;
 use profiler_common::runtime::cpython::{Layout, Offsets};
 
-/// glibc's takes 2,304 bytes.
+/// The most that a control block takes.
 const CONTROL_BLOCK: u64 = 2560;
+/// How much of musl's, and of glibc's, is searched. Behind them lie pointers to thread-local
+/// variables, of which one holds the state too, but only along with the GIL.
+const SMALL_BLOCK: u64 = 200;
+const LARGE_BLOCK: u64 = 1600;
 /// glibc has 32 keys of two words in an array, and musl 128 of one.
 const VALUES: u64 = 1024;
 const MAX_LISTED: usize = 1 << 14;
@@ -34,7 +38,8 @@ pub fn find_layout(offsets: Offsets, runtime: u64, target: &Target) -> Option<La
     };
     let mut threads = states.take(MAX_LISTED).filter_map(with_distance).take(THREADS_TRIED);
     threads.find_map(|(state, own, below)| {
-        let (values, state_in_values) = find_value(objects, own, state)?;
+        let (values, state_in_values) = find_value(objects, own, state, SMALL_BLOCK)
+            .or_else(|| find_value(objects, own, state, LARGE_BLOCK))?;
         let values_from_thread_pointer = values as i64 - below as i64;
         Some(Layout {
             values_from_thread_pointer,
@@ -47,16 +52,15 @@ pub fn find_layout(offsets: Offsets, runtime: u64, target: &Target) -> Option<La
 
 /// Where a control block points to an array, and where that holds a value. Other pointers may lead
 /// near the array, but none nearer than its own.
-fn find_value(objects: Objects, block: u64, value: u64) -> Option<(u64, u64)> {
+fn find_value(objects: Objects, block: u64, value: u64, size: u64) -> Option<(u64, u64)> {
     let words = |start: u64, size: u64| {
         (0..size)
             .step_by(8)
             .map_while(move |at| Some((at, objects.field(start.wrapping_add(at), 0)?)))
     };
-    let arrays =
-        words(block, CONTROL_BLOCK).filter(|(_, array)| *array >= 1 << 16 && array % 8 == 0);
+    let arrays = words(block, size).filter(|(_, array)| *array >= 1 << 16 && array % 8 == 0);
     let holding = arrays.filter_map(|(at, array)| {
-        Some((at, words(array, VALUES).find(|(_, word)| *word == value)?.0))
+        Some((at, words(array, VALUES.min(size)).find(|(_, word)| *word == value)?.0))
     });
     holding.min_by_key(|(_, in_array)| *in_array)
 }
