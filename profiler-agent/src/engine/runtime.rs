@@ -73,7 +73,7 @@ impl Knowledge {
     ) -> Result<(), Stop> {
         if place.is_generated() {
             self.find_runtime(image, sample)
-        } else if place.recognition().is_some() && image.runtime.is_untried() {
+        } else if place.recognition().is_some() && image.runtime.may_be_starting() {
             self.attach_runtime(image, place, sample)
         } else {
             Ok(())

@@ -48,6 +48,15 @@ impl<T: Copy + Eq + Hash> SliceSet<T> {
             .get()
     }
 
+    /// Keeps the first so many, of which there is at least one.
+    pub fn truncate(&mut self, count: usize) {
+        if count < self.count() {
+            self.bounds.truncate(count + 1);
+            self.items.truncate(self.bounds[count] as usize);
+            self.table.retain(|id| (*id as usize) < count);
+        }
+    }
+
     pub fn get(&self, id: u32) -> &[T] {
         slice(&self.items, &self.bounds, id)
     }

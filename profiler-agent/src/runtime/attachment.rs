@@ -85,6 +85,11 @@ impl Attachment {
             || self.attempts == 1 && matches!(self.state, State::Attaching)
     }
 
+    /// Until then, any sample in the runtime's file is worth an attempt.
+    pub fn may_be_starting(&self) -> bool {
+        !self.is_settled() && self.attempts < MAX_ATTEMPTS / 8
+    }
+
     pub fn is_settled(&self) -> bool {
         matches!(self.state, State::Refused | State::Attached(_))
     }

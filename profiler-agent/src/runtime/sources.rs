@@ -9,7 +9,9 @@ use std::sync::Arc;
 
 const MAX_TEXT: usize = 1024;
 const MAX_INLINED: usize = 128;
-const SWEEP_EVERY: u64 = 5 * SECOND;
+/// Programs with thousands of new, long names a second get no more than this.
+const MAX_BYTES: usize = 32 << 20;
+const SWEEP_EVERY: u64 = 10 * SECOND;
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct SourceLine<Text> {
@@ -31,6 +33,10 @@ pub struct Source {
 pub struct Sources {
     texts: HashSet<Arc<str>>,
     sources: HashSet<Arc<Source>>,
+    /// At least what they take.
+    bytes: usize,
+    /// The same after the last sweep.
+    kept_bytes: usize,
     swept_at: u64,
 }
 
@@ -45,13 +51,27 @@ fn intern<T: Eq + Hash + ?Sized>(
     })
 }
 
+fn bytes_of(text: &str) -> usize {
+    48 + text.len()
+}
+
 impl Sources {
     pub fn add(&mut self, runtime: RuntimeId, mut lines: Vec<SourceLine<String>>) -> Arc<Source> {
-        if lines.len() > MAX_INLINED || lines.iter().any(|line| line.function.is_empty()) {
+        if self.bytes > MAX_BYTES
+            || lines.len() > MAX_INLINED
+            || lines.iter().any(|line| line.function.is_empty())
+        {
             lines.clear();
         }
-        let mut text =
-            |text: &str| intern(&mut self.texts, &text[..text.floor_char_boundary(MAX_TEXT)]);
+        let mut text = |text: &str| {
+            let text = &text[..text.floor_char_boundary(MAX_TEXT)];
+            self.bytes += if self.texts.contains(text) {
+                size_of::<SourceLine<Arc<str>>>()
+            } else {
+                bytes_of(text)
+            };
+            intern(&mut self.texts, text)
+        };
         let lines = lines.iter().map(|SourceLine { function, file, line }| SourceLine {
             function: text(function),
             file: text(file),
@@ -61,10 +81,14 @@ impl Sources {
     }
 
     pub fn sweep(&mut self, now: u64) {
-        if self.swept_at + SWEEP_EVERY <= now {
+        if self.swept_at + SWEEP_EVERY <= now || self.bytes > self.kept_bytes / 4 * 5 + (256 << 10)
+        {
             self.swept_at = now;
             self.sources.retain(|source| Arc::strong_count(source) > 1);
             self.texts.retain(|text| Arc::strong_count(text) > 1);
+            let lines = self.sources.iter().map(|source| 64 + size_of_val(&*source.lines));
+            self.bytes = lines.chain(self.texts.iter().map(|text| bytes_of(text))).sum();
+            self.kept_bytes = self.bytes;
         }
     }
 }

@@ -109,6 +109,7 @@ impl Symbolizer {
             self.client.close_all();
         }
         let generated = self.look_up_new_frames(window, hurried);
+        self.names.begin_window();
 
         let mut modules = IndexSet::<_, RandomState>::default();
         let mut locations = IndexSet::<_, RandomState>::default();
@@ -142,6 +143,7 @@ impl Symbolizer {
         window: &Window,
         hurried: impl Fn() -> bool,
     ) -> HashMap<Frame, u32> {
+        self.names.end_window();
         let mut new = HashMap::<u32, Vec<u64>>::default();
         for frame in &window.frames {
             if frame.code != Frame::SOURCE
@@ -184,6 +186,7 @@ impl Symbolizer {
 
     /// Call between windows.
     pub fn rest(&mut self) {
+        self.names.end_window();
         if self.names.bytes() > self.max_name_bytes {
             self.names = Names::default();
         }

@@ -31,6 +31,8 @@ pub struct Names {
     lines: SliceSet<Line>,
     /// For a binary and a file offset.
     pub(super) known: HashMap<(u32, u32), u32>,
+    /// The counts of texts, functions and lines, without those that only serve one window.
+    lasting: Option<[usize; 3]>,
 }
 
 impl Names {
@@ -48,6 +50,19 @@ impl Names {
 
     pub(super) fn bytes(&self) -> usize {
         self.texts.bytes() + self.lines.bytes() + 32 * self.functions.len() + 20 * self.known.len()
+    }
+
+    /// What is added from now on is gone after [`Self::end_window`].
+    pub(super) fn begin_window(&mut self) {
+        self.lasting = Some([self.texts.count(), self.functions.len(), self.lines.count()]);
+    }
+
+    pub(super) fn end_window(&mut self) {
+        if let Some([texts, functions, lines]) = self.lasting.take() {
+            self.texts.truncate(texts);
+            self.functions.truncate(functions);
+            self.lines.truncate(lines);
+        }
     }
 
     fn add_function(&mut self, name: &str, file: &str, is_go: bool) -> u32 {

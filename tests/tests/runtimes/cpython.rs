@@ -11,6 +11,7 @@ use profiler_tests::usage::{self, MIB, Others};
 use profiler_tests::workload::{CC, Workshop, cpython, runtime};
 use profiler_tests::{assert_share, wait_for};
 use std::collections::HashMap;
+use std::ops::Range;
 
 const INTERPRETER: &str = "_PyEval_EvalFrameDefault";
 
@@ -213,28 +214,37 @@ fn new_code_for_ever_gets_no_false_name_and_does_not_grow_the_agent() {
     let options =
         ["run", "--frequency=1999", "--cpu-limit=100", "--interval=1s", "--otlp-endpoint"];
     let agent = start(agent(&options).arg(receiver.url()));
-    let workshop = Workshop::build("true");
+    // With their DWARF, the names of their own code would grow for a long time.
     let programs = ["3.10", "3.14"].map(|version| {
-        Running::start(
-            &mut workshop.command(&format!("exec {} $SRC/cpython/restless.py", python(version))),
-        )
+        let workshop = Workshop::build(&format!("strip {} -o python", python(version)));
+        let mut command = workshop.command("exec ./python $SRC/cpython/restless.py");
+        (Running::start(command.env("PYTHONHOME", runtime(&format!("python-{version}")))), workshop)
     });
-    let held_after = |seconds| {
-        programs.iter().for_each(|program| {
-            wait_for("the programs", || (program.cpu_time() > seconds).then_some(()));
+    // What it holds goes up and down with each window.
+    let held_in = |seconds: Range<f64>| {
+        let mut held = Vec::new();
+        wait_for("the programs", || {
+            let used =
+                programs.iter().map(|(program, _)| program.cpu_time()).fold(f64::MAX, f64::min);
+            held.extend((used > seconds.start).then(|| usage::memory(agent.pid(), &others).0));
+            (used > seconds.end).then_some(())
         });
-        usage::memory(agent.pid(), &others).0 as f64 / MIB
+        held.into_iter().max().unwrap() as f64 / MIB
     };
-    let (early, late) = (held_after(6.0), held_after(14.0));
+    let (early, late) = (held_in(5.0..8.0), held_in(10.0..13.0));
+    println!("it held {early:.1} MiB, and then {late:.1}");
     agent.stop(Signal::TERM);
-    assert!(late < early + 6.0, "it grew from {early} to {late} MiB");
+    assert!(late < early + 4.0, "it grew from {early} to {late} MiB");
 
     let mut named = 0;
     for sample in all_samples(&receiver.requests()) {
         let lines = lines_of(&sample, "cpython");
         for (function, file, line) in lines.iter().filter(|(name, ..)| name.starts_with("made_")) {
             let number: i64 = function["made_".len()..].parse().unwrap();
-            assert_eq!((file, *line), (&format!("<source {number:07}>"), number % 50 + 1));
+            assert_eq!(
+                (file, *line),
+                (&format!("<source {number:07}{:900}>", ""), number % 50 + 1)
+            );
             assert!(
                 lines.iter().all(|(_, other, _)| !other.starts_with("<source") || other == file)
             );
@@ -276,7 +286,7 @@ fn compare_with_py_spy(script: impl Fn(&str) -> String) {
     let workshop = Workshop::build("true");
     let spy = runtime("py-spy/bin/py-spy").display().to_string();
     let launcher = format!(
-        "{spy} record --subprocesses --nonblocking --gil --function --rate 199 --format raw -o spied --"
+        "{spy} record --subprocesses --nonblocking --function --rate 199 --format raw -o spied --"
     );
     let (samples, _) = profile(&workshop, 199, &script(&launcher));
     let samples: Vec<_> = samples.iter().filter(|sample| sample.has(INTERPRETER)).collect();
@@ -318,7 +328,7 @@ fn flask_under_gunicorn_agrees_with_py_spy() {
 #[test]
 #[ignore = "slow: a real program under two profilers"]
 fn numpy_agrees_with_py_spy() {
-    compare_with_py_spy(|launcher| cpython::numpy(&launcher.replace("--gil", ""), 20) + " || true");
+    compare_with_py_spy(|launcher| cpython::numpy(launcher, 20) + " || true");
 }
 
 /// `build` puts an interpreter into the workshop, as `./python`, with what it needs.

@@ -6,7 +6,7 @@ for number in itertools.count():
     tag = f"{number:07}"
     source = "\n" * (number % 50) + f"def made_{tag}(): sum(range(60_000))\nmade_{tag}()"
     scope: dict[str, object] = {}
-    exec(compile(source, f"<source {tag}>", "exec"), scope)
+    exec(compile(source, f"<source {tag:907}>", "exec"), scope)
     # Some outlive their samples, and the others' addresses are used again at once.
     if number % 2:
         scope.clear()
