@@ -1,7 +1,23 @@
-//! V8.
+//! V8, as Node embeds it.
 
-use super::{Recognised, Refusal, Runtime, Session, Target};
+mod bytecode_sizes;
+mod code;
+mod encodings;
+mod function;
+mod heap;
+mod lines;
+mod metadata;
+mod optimized;
+
+use super::{Memory, Naming, Recognised, Refusal, Runtime, Session, SourceLine, Target};
 use crate::binary::elf::Elf;
+use code::Code;
+use function::Shared;
+use heap::Heap;
+use lines::Lines;
+use metadata::{Metadata, Release};
+use profiler_common::runtime::v8::{self, Frame, Function, Layout, Position};
+use profiler_common::runtime::{RawFrame, Setup};
 
 pub struct V8;
 
@@ -14,11 +30,76 @@ impl Runtime for V8 {
         310
     }
 
-    fn recognise(&self, _: &Elf) -> Option<Recognised> {
-        None
+    fn recognise(&self, elf: &Elf) -> Option<Recognised> {
+        Recognised::new(&Metadata::of(elf, metadata::version(elf)?), Vec::new())
     }
 
-    fn attach(&self, _: &Recognised, _: &Target) -> Result<Box<dyn Session>, Refusal> {
-        Err(Refusal::NotYet)
+    fn attach(&self, found: &Recognised, target: &Target) -> Result<Box<dyn Session>, Refusal> {
+        let metadata = found.facts::<Result<Metadata, String>>()?.map_err(Refusal::Unsupported)?;
+        let release = Release::of(metadata.version).map_err(Refusal::Unsupported)?;
+        let layout = metadata.layout(target.bias);
+        Ok(Box::new(Process { metadata, release, layout, lines: Lines::default() }))
+    }
+}
+
+/// It serves all isolates of a process, since a frame leads to all that names it.
+struct Process {
+    metadata: Metadata,
+    release: &'static Release,
+    layout: Layout,
+    lines: Lines,
+}
+
+/// A function, and an offset in the source of its script if that is known.
+type Spot = (Shared, Option<u32>);
+
+impl Session for Process {
+    fn setup(&self) -> Setup {
+        Setup::new::<v8::V8>(&self.layout)
+    }
+
+    fn version(&self) -> String {
+        let Release { node, version: [major, minor], .. } = self.release;
+        format!("Node {node} (V8 {major}.{minor})")
+    }
+
+    fn name(&mut self, memory: &Memory, frame: RawFrame) -> Naming {
+        let Self { metadata, release, layout, lines } = self;
+        let heap = &Heap { memory, metadata, release, layout };
+        let label = |function: &str| {
+            Some(vec![SourceLine { function: function.into(), file: String::new(), line: 0 }])
+        };
+        let named = match Frame::from(frame) {
+            Frame::WebAssembly => label("[WebAssembly]"),
+            Frame::RegularExpression => label("[RegExp]"),
+            Frame::JavaScript { function, position, is_sure } => {
+                let only_function = || Some(vec![(Shared::find(heap, function)?, None)]);
+                let spots = locate(heap, function, position)
+                    .or_else(|| only_function().filter(|_| is_sure));
+                let describe = |(shared, offset): Spot| shared.describe(heap, offset, lines);
+                spots.and_then(|spots| spots.into_iter().map(describe).collect())
+            }
+        };
+        named.map_or(Naming::Unknown, Naming::Lines)
+    }
+}
+
+/// From the innermost inlined call outwards. `None` unless the position lies in the function.
+fn locate(heap: &Heap, function: Function, position: Position) -> Option<Vec<Spot>> {
+    match position {
+        Position::Unknown => None,
+        Position::Interpreted { bytecode, offset } => {
+            let shared = Shared::find(heap, function)?;
+            let bytecode = heap.bytecode(bytecode).filter(|b| shared.bytecode(heap) == Some(*b))?;
+            Some(vec![(shared, code::source_of_bytecode(heap, bytecode, offset))])
+        }
+        Position::Compiled { pc, is_behind_call, digest } => {
+            v8::digest_of_code(pc, |at| heap.memory.read(at)).filter(|now| *now == digest)?;
+            Code::around(heap, pc.wrapping_sub(is_behind_call.into()))?.locate(
+                heap,
+                function,
+                is_behind_call,
+            )
+        }
     }
 }

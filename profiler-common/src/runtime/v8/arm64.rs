@@ -1,0 +1,94 @@
+//! How V8's code for arm64 enters and leaves its frames.
+
+use super::{Call, Edge, is_pointer};
+use crate::arch::EXTRA;
+use crate::step::{Cursor, Thread};
+
+/// Of the first instruction of a function.
+pub const CODE_ALIGNMENT: u64 = 32;
+/// What the frame through which C++ enters keeps above its return address: 18 registers.
+pub const ABOVE_ENTRY_FRAME: u64 = 18 * 8;
+
+pub const BYTECODE: u8 = 20;
+pub const BYTECODE_OFFSET: u8 = 19;
+const FUNCTION: u8 = 1;
+
+/// `stp x29, x30, [sp, #-16]!`.
+const PUSH_RECORD: u32 = 0xa9bf_7bfd;
+/// `mov x29, sp`.
+const SET_FP: u32 = 0x9100_03fd;
+/// `ldp x29, x30, [sp], #16`.
+const POP_RECORD: u32 = 0xa8c1_7bfd;
+
+/// As long as any prologue or epilogue.
+type Run = [u32; 8];
+
+/// `b`, `br` or `ret`.
+#[inline(always)]
+fn is_jump(instruction: u32) -> bool {
+    instruction >> 26 == 0b101 || instruction & 0xffbf_fc1f == 0xd61f_0000
+}
+
+#[inline(always)]
+pub fn at_edge(cursor: &Cursor, fp: u64, thread: &impl Thread) -> Option<Edge> {
+    let (pc, sp) = (cursor.program_counter(), cursor.stack_pointer());
+    let entering = cursor.register(FUNCTION, thread).ok()?;
+    let before: Run = thread.fetch(pc.wrapping_sub(size_of::<Run>() as u64))?;
+    // Each is a set of bits, one for an instruction, so that the verifier has no paths to follow.
+    let marks = |run: &Run, test: fn(u32) -> bool| {
+        run.iter().rev().fold(0u32, |bits, instruction| bits << 1 | u32::from(test(*instruction)))
+    };
+    let is_pushed = before[7] == PUSH_RECORD;
+    let is_leaving = marks(&before, |i| i == POP_RECORD) > marks(&before, is_jump);
+    let head: Run = thread.fetch(pc - pc % CODE_ALIGNMENT)?;
+    let index = pc % CODE_ALIGNMENT / 4;
+    let is_entering = marks(&head, |i| i == PUSH_RECORD) >> index != 0;
+    if is_pushed || is_entering || is_leaving {
+        let mut caller = pending_call(cursor, fp, thread)?;
+        caller.sp = sp.wrapping_add(if is_pushed { 16 } else { 0 });
+        return Some(Edge { function: if is_leaving { 0 } else { entering }, pc, caller });
+    }
+
+    let depth = fp.wrapping_sub(sp);
+    if depth != 0 && !is_filling_frame(cursor, depth, thread) {
+        return None;
+    }
+    let word = |offset| thread.read(fp.wrapping_add_signed(offset));
+    let function = if (marks(&head, |i| i == POP_RECORD) >> index) & 1 == 0 {
+        entering
+    } else {
+        word(-8).filter(|context| is_pointer(*context)).and(word(-16)).unwrap_or(0)
+    };
+    let caller = Call { return_address: word(8)?, sp: fp.wrapping_add(16), fp: word(0)? };
+    Some(Edge { function, pc, caller })
+}
+
+/// Baseline code has a frame record before it calls the builtin that makes the rest.
+#[inline(always)]
+pub fn in_baseline_prologue(_: &Cursor, _fp: u64, _: &impl Thread) -> Option<Edge> {
+    None
+}
+
+/// Whether the frame has room for its function and context, which the next instruction stores.
+#[inline(always)]
+pub fn is_filling_frame(cursor: &Cursor, depth: u64, thread: &impl Thread) -> bool {
+    depth == 32 && thread.fetch(cursor.program_counter().wrapping_sub(8)) == Some(SET_FP)
+}
+
+/// The call that a builtin would return from if it had no frame.
+#[inline(always)]
+pub fn pending_call(cursor: &Cursor, fp: u64, thread: &impl Thread) -> Option<Call> {
+    let return_address = cursor.register(EXTRA, thread).ok()? & !thread.signature_bits();
+    // The link register also serves as a scratch register.
+    let instruction: u32 = thread.fetch(return_address.wrapping_sub(4))?;
+    let is_call = instruction >> 26 == 0b10_0101 || instruction & 0xffff_fc1f == 0xd63f_0000;
+    is_call.then_some(Call { return_address, sp: cursor.stack_pointer(), fp })
+}
+
+/// Of the direct call that ends at an address.
+#[inline(always)]
+pub fn target_of_call(return_address: u64, thread: &impl Thread) -> Option<u64> {
+    let address = (return_address & !thread.signature_bits()).wrapping_sub(4);
+    let call = thread.fetch::<u32>(address).filter(|instruction| instruction >> 26 == 0b10_0101)?;
+    Some(address.wrapping_add_signed(((call << 6) as i32 >> 4).into()))
+}

@@ -1,0 +1,120 @@
+//! The frames of Node.
+
+mod calls;
+mod guests;
+mod real;
+mod untrusted;
+
+use profiler_tests::agent::Counts;
+use profiler_tests::otlp::{self, Line, Sample};
+use profiler_tests::process::Running;
+use profiler_tests::workload::{Workshop, sources};
+
+const RELEASES: [u32; 3] = [20, 22, 24];
+/// What takes the place of a function that has no name.
+const STAND_IN: &str = "[v8js]";
+
+/// Flags that keep all code in one tier. Only Node 24 is built with Maglev.
+const INTERPRETER: &str = "--max-lazy --no-sparkplug --no-maglev --no-turbofan";
+const BASELINE: &str = "--always-sparkplug --no-maglev --no-turbofan";
+const MAGLEV: &str = "--no-turbofan";
+const TURBOFAN: &str = "--no-maglev";
+
+fn tiers(release: u32) -> impl Iterator<Item = &'static str> {
+    [INTERPRETER, BASELINE, TURBOFAN].into_iter().chain((release >= 24).then_some(MAGLEV))
+}
+
+struct Profile {
+    samples: Vec<Sample>,
+    counts: Counts,
+    /// The script and the agent's log.
+    story: String,
+}
+
+impl Profile {
+    #[track_caller]
+    fn record(script: &str) -> Self {
+        Self::record_in(&Workshop::build(""), script)
+    }
+
+    #[track_caller]
+    fn record_in(workshop: &Workshop, script: &str) -> Self {
+        // With such certificates, Node takes much longer to start.
+        let record = r#"unset NODE_EXTRA_CA_CERTS; $TEST_AGENT record --frequency 999 -o p.otlp -- sh -ec "$SCRIPT""#;
+        let finished = Running::start(workshop.command(record).env("SCRIPT", script)).finish();
+        let story = format!("{script}\n{}", finished.stderr);
+        assert!(finished.status.success(), "{story}");
+        let request = otlp::read_file(&workshop.path("p.otlp"));
+        otlp::assert_conforms(&request);
+        Self { samples: otlp::samples(&request), counts: Counts::all_in(&story)[0], story }
+    }
+
+    fn count(&self, wanted: impl Fn(&Sample) -> bool) -> u64 {
+        otlp::count(self.samples.iter().filter(|sample| wanted(sample)))
+    }
+
+    /// Asserts that there are so many wanted samples, and that this share of them is right.
+    #[track_caller]
+    fn assert_most(
+        &self,
+        least: u64,
+        share: f64,
+        wanted: impl Fn(&Sample) -> bool,
+        right: impl Fn(&Sample) -> bool,
+    ) {
+        let is_wrong = |sample: &Sample| wanted(sample) && !right(sample);
+        let (all, wrong) = (self.count(&wanted), self.count(is_wrong));
+        let examples =
+            self.samples.iter().filter(|sample| is_wrong(sample)).take(4).map(|sample| {
+                let lines = sample.locations.iter().flat_map(|location| &location.lines).take(12);
+                lines
+                    .map(|(function, _, line)| format!("{function:.40}:{line} < "))
+                    .collect::<String>()
+                    + "\n"
+            });
+        assert!(
+            all >= least && wrong as f64 <= (1.0 - share) * all as f64,
+            "{wrong} of {all} are wrong:\n{}{}",
+            examples.collect::<String>(),
+            self.story
+        );
+    }
+
+    #[track_caller]
+    fn assert_complete(&self) {
+        assert!(self.counts.complete_share() >= 0.99 && self.counts.lost == 0, "{}", self.story);
+    }
+}
+
+/// The frames of JavaScript, from the root to the leaf.
+fn javascript(sample: &Sample) -> Vec<&Line> {
+    let own = sample.locations.iter().filter(|location| location.frame_type == "v8js");
+    own.flat_map(|location| &location.lines).rev().collect()
+}
+
+/// Whether a stack has these functions, joined by `;`, one right after the other.
+fn has_calls(sample: &Sample, calls: &str) -> bool {
+    format!(";{};", sample.functions().join(";")).contains(&format!(";{calls};"))
+}
+
+struct Script {
+    path: String,
+    text: String,
+}
+
+impl Script {
+    fn named(name: &str) -> Self {
+        let path = sources().join("v8").join(name);
+        Self { text: std::fs::read_to_string(&path).unwrap(), path: path.to_str().unwrap().into() }
+    }
+
+    /// A function at the first line that has a text.
+    fn at(&self, function: &str, text: &str) -> Line {
+        let index = self.text.lines().position(|line| line.contains(text)).unwrap();
+        (function.into(), self.path.clone(), index as i64 + 1)
+    }
+
+    fn frames<'a>(&self, sample: &'a Sample) -> Vec<&'a Line> {
+        javascript(sample).into_iter().filter(|(_, file, _)| *file == self.path).collect()
+    }
+}
