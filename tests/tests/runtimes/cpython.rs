@@ -281,12 +281,14 @@ fn an_unknown_version_keeps_its_native_stack_and_is_reported() {
     recording.assert_all(10, |_| true, |stack| !stack.is_cut() && stack.has(INTERPRETER));
 }
 
-/// The innermost Python function of each sample that has one, by both profilers in one run.
-fn compare_with_py_spy(script: impl Fn(&str) -> String) {
+/// The innermost Python function of each sample that has one, by both profilers in one run. py-spy
+/// counts a thread that waits for a CPU as running, so a server is only compared where it holds the GIL.
+fn compare_with_py_spy(only_with_gil: bool, script: impl Fn(&str) -> String) {
     let workshop = Workshop::build("true");
     let spy = runtime("py-spy/bin/py-spy").display().to_string();
+    let gil = if only_with_gil { "--gil" } else { "" };
     let launcher = format!(
-        "{spy} record --subprocesses --nonblocking --function --rate 199 --format raw -o spied --"
+        "{spy} record --subprocesses --nonblocking --function {gil} --rate 199 --format raw -o spied --"
     );
     let (samples, _) = profile(&workshop, 199, &script(&launcher));
     let samples: Vec<_> = samples.iter().filter(|sample| sample.has(INTERPRETER)).collect();
@@ -299,7 +301,8 @@ fn compare_with_py_spy(script: impl Fn(&str) -> String) {
         format!("{} {}", plain(function), file.rsplit('/').next().unwrap())
     };
     let (mut ours, mut theirs) = (HashMap::new(), HashMap::new());
-    for sample in samples {
+    for sample in samples.iter().filter(|s| !only_with_gil || s.locations[0].frame_type != "kernel")
+    {
         if let Some((function, file, _)) = lines_of(sample, "cpython").last() {
             *ours.entry(name(function, file)).or_default() += sample.times.len() as u64;
         }
@@ -320,7 +323,7 @@ fn compare_with_py_spy(script: impl Fn(&str) -> String) {
 #[ignore = "slow: a real program under two profilers"]
 fn flask_under_gunicorn_agrees_with_py_spy() {
     // py-spy only writes its profile when the program ends, or at an interrupt.
-    compare_with_py_spy(|launcher| {
+    compare_with_py_spy(true, |launcher| {
         cpython::flask(launcher, 20).replace("kill $!", "kill $(cat /proc/$!/task/*/children)")
     });
 }
@@ -328,7 +331,7 @@ fn flask_under_gunicorn_agrees_with_py_spy() {
 #[test]
 #[ignore = "slow: a real program under two profilers"]
 fn numpy_agrees_with_py_spy() {
-    compare_with_py_spy(|launcher| cpython::numpy(launcher, 20) + " || true");
+    compare_with_py_spy(false, |launcher| cpython::numpy(launcher, 20) + " || true");
 }
 
 /// `build` puts an interpreter into the workshop, as `./python`, with what it needs.

@@ -1,6 +1,6 @@
 //! The workloads that profilers are measured on. Each runs until it is ended.
 
-use profiler_tests::workload::real;
+use profiler_tests::workload::{cpython, real};
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Scenario {
@@ -8,6 +8,8 @@ pub enum Scenario {
     Python,
     /// Python, and a Go HTTP server under load
     Steady,
+    /// Flask under gunicorn, under load
+    Flask,
     /// A parallel build, mostly of short compiles
     Build,
     /// rustc, a binary of hundreds of megabytes with deep stacks
@@ -28,6 +30,7 @@ impl Scenario {
                 real::PYTHON,
                 real::http_server("GOMAXPROCS=1 ./go-server", 3600)
             ),
+            Self::Flask => cpython::flask("", 3600),
             Self::Build => for_ever(real::CPP_BUILD),
             Self::Huge => for_ever(real::CARGO_BUILD),
             Self::Many => dozing(1000),
