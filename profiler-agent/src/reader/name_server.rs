@@ -23,7 +23,7 @@ pub enum Detail {
 /// Files are named by the ID of their code. Each request gets one reply.
 #[derive(Serialize, Deserialize)]
 pub enum NameRequest {
-    /// Comes with the descriptor, as do the next five.
+    /// Comes with the descriptor, as do the next six.
     Open(u32, Stamp),
     Describe,
     /// A file that may be the separate debug file of an open one.
@@ -32,6 +32,8 @@ pub enum NameRequest {
     OfferSupplement(u32),
     /// An empty file that it may write to.
     OfferScratch(u32),
+    /// Another, for its symbols.
+    OfferRoomForIndex(u32),
     /// The present perf map of a process, and addresses in that process.
     NameGenerated(u32, Vec<u64>),
     /// ELF addresses in an open file.
@@ -69,6 +71,7 @@ pub struct Wants {
     /// Its path and build ID.
     pub supplement: Option<(Vec<u8>, Vec<u8>)>,
     pub scratch: bool,
+    pub index: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -76,6 +79,8 @@ pub struct Named {
     pub functions: Vec<NamedFunction>,
     /// For each address, from the innermost inlined call outwards: a function's index and a line.
     pub frames: Vec<Vec<(u32, u32)>>,
+    /// For some of those, by their index, all addresses that have the same.
+    pub extents: Vec<(u32, std::ops::Range<u64>)>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -133,6 +138,10 @@ impl Server {
             }
             NameRequest::OfferScratch(id) => {
                 files.get_mut(&id)?.names.offer_scratch(file?);
+                (id, true)
+            }
+            NameRequest::OfferRoomForIndex(id) => {
+                files.get_mut(&id)?.names.offer_room_for_index(file?);
                 (id, true)
             }
             NameRequest::NameGenerated(id, addresses) => {

@@ -2,6 +2,7 @@
 
 use crate::reader::{Named, NamedFunction};
 use foldhash::HashMap;
+use std::ops::Range;
 
 /// Template instances can have names of megabytes.
 const MAX_NAME: usize = 1024;
@@ -24,6 +25,13 @@ impl NameCollector {
             collector.named.frames.push(std::mem::take(&mut collector.lines));
         }
         collector.named
+    }
+
+    /// Says that all these addresses have the lines of the present one.
+    pub fn note_extent(&mut self, addresses: Range<u64>) {
+        if !addresses.is_empty() {
+            self.named.extents.push((self.named.frames.len() as u32, addresses));
+        }
     }
 
     pub fn add(&mut self, symbol: &str, file: &str, line: u32, is_go: bool) {

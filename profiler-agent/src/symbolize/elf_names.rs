@@ -3,7 +3,8 @@
 use super::NameCollector;
 use super::collector::is_mangled;
 use super::inflate::{inflate, inflated_size};
-use super::symbols::Symbols;
+use super::symbol_index::{self, SymbolIndex};
+use super::symbols::{Symbols, Table};
 use crate::binary::Stamp;
 use crate::binary::elf::{Elf, Placed};
 use crate::reader::{Contents, Detail, Named, Source, Wants};
@@ -13,11 +14,23 @@ use blazesym::symbolize::{CodeInfo, Input, Sym, Symbolizer};
 use object::Object;
 use object::elf::{PT_GNU_EH_FRAME, SHT_DYNSYM, SHT_SYMTAB};
 use std::cell::OnceCell;
+use std::fs::File;
+use std::ops::Range;
 
 /// With more compressed DWARF than this, a file gets no lines.
 const MAX_INFLATED: u64 = 128 << 20;
 
 const WORTH_A_COPY: u64 = 256 << 10;
+
+/// The kinds of the tables, in the file with the most names and in the one that runs.
+const TABLES: [u32; 2] = [SHT_SYMTAB, SHT_DYNSYM];
+
+/// A table is sorted when it is needed for the second time.
+#[derive(Default)]
+struct Sorting {
+    was_scanned: OnceCell<()>,
+    index: OnceCell<Option<SymbolIndex>>,
+}
 
 pub struct ElfNames {
     main: Source,
@@ -26,11 +39,13 @@ pub struct ElfNames {
     /// A copy of the DWARF that needs no inflating.
     inflated: Option<Source>,
     symbolizer: Option<Symbolizer>,
+    /// The scratch file, and what is in it of each table.
+    sorted: Option<(File, [Sorting; 2])>,
 }
 
 impl ElfNames {
     pub fn new(main: Source) -> Self {
-        Self { main, debug: None, supplement: None, inflated: None, symbolizer: None }
+        Self { main, debug: None, supplement: None, inflated: None, symbolizer: None, sorted: None }
     }
 
     /// The file with the most names.
@@ -89,11 +104,20 @@ impl ElfNames {
     pub fn wants(&self) -> Wants {
         let size = Elf::parse(&self.best().data).map_or(0, |elf| inflated_size(&elf));
         let scratch = self.inflated.is_none() && (WORTH_A_COPY..=MAX_INFLATED).contains(&size);
-        Wants { supplement: self.wanted_supplement(), scratch }
+        let is_large = |(source, kind): (&Source, u32)| {
+            let table = Elf::parse(&source.data).and_then(|elf| Table::find(source, &elf, kind));
+            table.is_some_and(|table| symbol_index::WORTHWHILE.contains(&table.count()))
+        };
+        let index = [self.best(), &self.main].into_iter().zip(TABLES).any(is_large);
+        Wants { supplement: self.wanted_supplement(), scratch, index }
+    }
+
+    pub fn offer_room_for_index(&mut self, scratch: File) {
+        self.sorted = Some((scratch, Default::default()));
     }
 
     /// If the copy fails, as on a full disk, the DWARF is inflated on the heap.
-    pub fn offer_scratch(&mut self, scratch: std::fs::File) {
+    pub fn offer_scratch(&mut self, scratch: File) {
         let copied = Elf::parse(&self.best().data).and_then(|elf| inflate(&elf, &scratch));
         (self.symbolizer, self.inflated) = (None, copied.and_then(|()| Source::new(scratch)));
     }
@@ -146,12 +170,14 @@ impl ElfNames {
         let is_unusual = !main.file.is_64() || main.section(".gnu_debugdata").is_some();
         Some(Lookup {
             symbolizer,
+            has_dwarf: best.has_dwarf(),
             dwarf: with_lines.then(|| origin(self.inflated.as_ref().unwrap_or(self.best()), true)),
             unusual_symbols: is_unusual.then(|| origin(&self.main, false)),
             go: GoTable::find(&main),
             code: main.code(),
             files: [(self.best(), best), (&self.main, main)],
             tables: Default::default(),
+            sorted: self.sorted.as_ref(),
             addresses,
         })
     }
@@ -159,6 +185,7 @@ impl ElfNames {
 
 struct Lookup<'a> {
     symbolizer: &'a Symbolizer,
+    has_dwarf: bool,
     dwarf: Option<Origin<'a>>,
     /// MiniDebugInfo, or the tables of a 32-bit file.
     unusual_symbols: Option<Origin<'a>>,
@@ -167,6 +194,7 @@ struct Lookup<'a> {
     /// The one with the most names, and the one that runs.
     files: [(&'a Source, Elf<'a>); 2],
     tables: [OnceCell<Option<Symbols<'a>>>; 2],
+    sorted: Option<&'a (File, [Sorting; 2])>,
     addresses: &'a [u64],
 }
 
@@ -201,12 +229,17 @@ impl<'a> Lookup<'a> {
             );
         };
         let Some(Sym { name, inlined, code_info, addr, size, .. }) = found else {
-            return self.symbol(address).into_iter().for_each(|name| add(&name, None));
+            let Some((name, extent)) = self.symbol(address) else { return };
+            add(&name, None);
+            if self.go.is_none() && !self.has_dwarf {
+                names.note_extent(extent);
+            }
+            return;
         };
 
         // DWARF has only the bare name of a C++ function that is local to its file. A function in
         // several parts has neither address nor size there.
-        let symbol = (!is_mangled(&name)).then(|| self.symbol(address)).flatten();
+        let symbol = (!is_mangled(&name)).then(|| Some(self.symbol(address)?.0)).flatten();
         let from_dwarf = !name.is_empty() && (size.is_some() || addr == 0);
         let symbol = symbol.filter(|symbol| is_mangled(symbol) || !from_dwarf);
         let name = match &symbol {
@@ -222,20 +255,36 @@ impl<'a> Lookup<'a> {
         add(name, code_info.as_deref());
     }
 
-    fn symbol(&self, address: u64) -> Option<String> {
-        let in_table = |index: usize, kind| {
+    fn table(&self, index: usize) -> Option<&Symbols<'a>> {
+        let read = || {
             let (source, elf) = &self.files[index];
-            let table =
-                self.tables[index].get_or_init(|| Symbols::find(source, elf, kind, self.addresses));
-            table.as_ref()?.name(address, &self.code)
+            let table = Table::find(source, elf, TABLES[index])?;
+            if let Some((scratch, sortings)) = self.sorted
+                && let Sorting { was_scanned, index } = &sortings[index]
+                && was_scanned.set(()).is_err()
+                && let Some(index) = index.get_or_init(|| SymbolIndex::build(&table, scratch))
+            {
+                return Some(Symbols::indexed(table, index, scratch));
+            }
+            Symbols::scan(table, self.addresses)
         };
+        self.tables[index].get_or_init(read).as_ref()
+    }
+
+    /// With addresses that are sure to have the same name.
+    fn symbol(&self, address: u64) -> Option<(String, Range<u64>)> {
+        let in_table = |index| self.table(index)?.name(address, &self.code);
         let unusual = || {
             let origin = self.unusual_symbols.as_ref()?;
             let found = self.symbolizer.symbolize_single(origin, Input::VirtOffset(address));
             let symbol = found.ok()?.into_sym()?;
-            (symbol.size.is_some() || symbol.addr == address).then(|| symbol.name.into_owned())
+            (symbol.size.is_some() || symbol.addr == address)
+                .then(|| (symbol.name.into_owned(), 0..0))
         };
-        let name = in_table(0, SHT_SYMTAB).or_else(unusual).or_else(|| in_table(1, SHT_DYNSYM));
-        name.filter(|name| !name.is_empty())
+        // The other sources may name other parts of an exported function.
+        let is_last_resort = self.table(0).is_some() || self.unusual_symbols.is_some();
+        let exported =
+            || in_table(1).map(|(name, extent)| (name, if is_last_resort { 0..0 } else { extent }));
+        in_table(0).or_else(unusual).or_else(exported).filter(|(name, _)| !name.is_empty())
     }
 }

@@ -10,6 +10,7 @@ mod name_client;
 mod names;
 mod perf_map;
 mod profile;
+mod symbol_index;
 mod symbols;
 
 pub use collector::NameCollector;
@@ -95,7 +96,7 @@ impl Symbolizer {
     fn take_downloads(&mut self, patience: Duration) {
         let arrived = self.client.arrivals(patience);
         if !arrived.is_empty() {
-            self.names.known.retain(|(binary, _), _| !arrived.contains(binary));
+            self.names.forget(&arrived);
         }
     }
 
@@ -146,9 +147,7 @@ impl Symbolizer {
         self.names.end_window();
         let mut new = HashMap::<u32, Vec<u64>>::default();
         for frame in &window.frames {
-            if frame.code != Frame::SOURCE
-                && !self.names.known.contains_key(&(frame.code, frame.offset as u32))
-            {
+            if frame.code != Frame::SOURCE && !self.names.recall(frame.code, frame.offset as u32) {
                 new.entry(frame.code).or_default().push(frame.offset);
             }
         }
@@ -166,10 +165,7 @@ impl Symbolizer {
                         let Some(named) = self.client.name(binary, file, addresses, detail) else {
                             break;
                         };
-                        let lines = self.names.add_all(&named);
-                        self.names
-                            .known
-                            .extend(batch.iter().map(|(offset, _)| (id, *offset)).zip(lines));
+                        self.names.learn(id, batch, &named);
                     }
                 }
                 Some(Code::Generated(jit)) => {

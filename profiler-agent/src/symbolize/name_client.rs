@@ -164,17 +164,22 @@ impl NameClient {
                 debuginfod.ask(binary.id, id);
             }
         }
-        if let (NameReply::Accepted(wants), Detail::Lines) = (reply, detail) {
-            if let Some((path, id)) = wants.supplement {
+        if let NameReply::Accepted(wants) = reply {
+            let has_lines = detail == Detail::Lines;
+            if let Some((path, id)) = wants.supplement.filter(|_| has_lines) {
                 let linker =
                     debug_path.as_deref().unwrap_or(OsStr::from_bytes(&file.path).as_ref());
                 let candidates = self.folders.for_supplement(file, linker, &path, &id);
                 self.offer(&NameRequest::OfferSupplement(binary.id), candidates)?;
             }
-            if wants.scratch
-                && let Some(scratch) = self.expendable.run(OPEN_TIMEOUT, scratch_file)
-            {
-                self.call(&NameRequest::OfferScratch(binary.id), Some(scratch))?;
+            for (is_wanted, offer) in [
+                (wants.scratch && has_lines, NameRequest::OfferScratch(binary.id)),
+                (wants.index, NameRequest::OfferRoomForIndex(binary.id)),
+            ] {
+                if is_wanted && let Some(scratch) = self.expendable.run(OPEN_TIMEOUT, scratch_file)
+                {
+                    self.call(&offer, Some(scratch))?;
+                }
             }
         }
         self.open.insert(binary.id, Holder::File(Arc::downgrade(file)));

@@ -6,6 +6,8 @@ use crate::runtime::SourceLine;
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use indexmap::IndexSet;
+use std::collections::BTreeMap;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -31,6 +33,9 @@ pub struct Names {
     lines: SliceSet<Line>,
     /// For a binary and a file offset.
     pub(super) known: HashMap<(u32, u32), u32>,
+    /// For a binary and an offset, so many bytes from there on. It spares the reader most of the new
+    /// addresses in a file with no DWARF.
+    extents: BTreeMap<(u32, u32), (u32, u32)>,
     /// The counts of texts, functions and lines, without those that only serve one window.
     lasting: Option<[usize; 3]>,
 }
@@ -49,7 +54,40 @@ impl Names {
     }
 
     pub(super) fn bytes(&self) -> usize {
-        self.texts.bytes() + self.lines.bytes() + 32 * self.functions.len() + 20 * self.known.len()
+        self.texts.bytes()
+            + self.lines.bytes()
+            + 32 * self.functions.len()
+            + 20 * self.known.len()
+            + 28 * self.extents.len()
+    }
+
+    /// Whether an offset in a binary has its lines, or can have those of its function.
+    pub(super) fn recall(&mut self, binary: u32, offset: u32) -> bool {
+        let Entry::Vacant(entry) = self.known.entry((binary, offset)) else { return true };
+        let before = self.extents.range((binary, 0)..=(binary, offset)).next_back();
+        let holding = before.filter(|((_, start), (size, _))| offset - start < *size);
+        holding.map(|(_, (_, lines))| entry.insert(*lines)).is_some()
+    }
+
+    /// Takes a reader's reply for these offsets and ELF addresses.
+    pub(super) fn learn(&mut self, binary: u32, asked: &[(u32, u64)], named: &Named) {
+        let lines = self.add_all(named);
+        self.known.extend(
+            asked.iter().zip(&lines).map(|((offset, _), lines)| ((binary, *offset), *lines)),
+        );
+        let extent = |(index, addresses): &(u32, std::ops::Range<u64>)| {
+            let (offset, address) =
+                asked.get(*index as usize).filter(|(_, at)| addresses.contains(at))?;
+            let start = offset.checked_sub((address - addresses.start).try_into().ok()?)?;
+            let size = (addresses.end - addresses.start).try_into().ok()?;
+            Some(((binary, start), (size, *lines.get(*index as usize)?)))
+        };
+        self.extents.extend(named.extents.iter().filter_map(extent));
+    }
+
+    pub(super) fn forget(&mut self, binaries: &[u32]) {
+        self.known.retain(|(binary, _), _| !binaries.contains(binary));
+        self.extents.retain(|(binary, _), _| !binaries.contains(binary));
     }
 
     /// What is added from now on is gone after [`Self::end_window`].

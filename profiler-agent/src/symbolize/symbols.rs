@@ -1,13 +1,16 @@
-//! Finds the symbols of many addresses in one pass over a table. Only the name reader uses this.
+//! Finds the symbols of many addresses in one pass over a table, or in its index. Only the name reader uses this.
 //!
-//! Sorting the table would take megabytes for as long as new addresses come. Reading it through a
+//! A sorted table in memory would take megabytes for as long as new addresses come. Reading it through a
 //! mapping would cost a page fault for each name.
 
+use super::symbol_index::SymbolIndex;
 use crate::binary::elf::{Elf, Placed};
 use crate::reader::Source;
+use bytemuck::{Pod, Zeroable};
 use object::elf::{STB_LOCAL, STT_FUNC, STT_GNU_IFUNC, STT_OBJECT, Sym64};
 use object::read::elf::SectionHeader;
 use object::{Endianness, LittleEndian};
+use std::fs::File;
 use std::ops::Range;
 
 /// So many entries are read at a time.
@@ -16,81 +19,74 @@ const ENTRY: usize = size_of::<Sym64<LittleEndian>>();
 const MAX_PLACES: u64 = 1 << 15;
 const MAX_NAME: usize = 64 << 10;
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Symbol {
-    start: u64,
-    size: u64,
-    is_exported: bool,
-    name: u32,
+/// Its start, its size, whether it is exported, and its name. Of two with one start, the greater counts.
+#[repr(transparent)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
+pub struct Symbol(u128);
+
+impl Symbol {
+    pub fn of(entry: &Sym64<LittleEndian>) -> Option<Self> {
+        let is_wanted = matches!(entry.st_type(), STT_FUNC | STT_GNU_IFUNC | STT_OBJECT)
+            && entry.st_shndx.get(LittleEndian) != 0;
+        let size = entry.st_size.get(LittleEndian).min(i32::MAX as u64);
+        let is_exported = u64::from(entry.st_bind() != STB_LOCAL);
+        let low = size << 33 | is_exported << 32 | u64::from(entry.st_name.get(LittleEndian));
+        is_wanted
+            .then(|| Self(u128::from(entry.st_value.get(LittleEndian)) << 64 | u128::from(low)))
+    }
+
+    pub fn start(self) -> u64 {
+        (self.0 >> 64) as u64
+    }
+
+    fn size(self) -> u64 {
+        self.0 as u64 >> 33
+    }
+
+    fn name(self) -> u32 {
+        self.0 as u32
+    }
 }
 
-pub struct Symbols<'a> {
+/// Where a table and its names are in a file.
+pub struct Table<'a> {
     source: &'a Source,
-    /// Where the names are in the file.
+    entries: Range<u64>,
     strings: Range<u64>,
-    addresses: &'a [u64],
-    /// For each address, the symbol that starts last before it.
-    nearest: Vec<Symbol>,
-    has_local_functions: bool,
 }
 
-impl<'a> Symbols<'a> {
-    /// `kind` is the type of the table's section, and the addresses ascend.
-    pub fn find(source: &'a Source, elf: &Elf, kind: u32, addresses: &'a [u64]) -> Option<Self> {
+impl<'a> Table<'a> {
+    /// `kind` is the type of its section.
+    pub fn find(source: &'a Source, elf: &Elf, kind: u32) -> Option<Self> {
         let object::File::Elf64(file) = &elf.file else { return None };
         let (sections, endian) = (file.elf_section_table(), Endianness::Little);
         let table = sections.iter().find(|section| section.sh_type(endian) == kind)?;
-        let (start, size) = sections.section(table.link(endian)).ok()?.file_range(endian)?;
-        let (strings, nearest) =
-            (start..start.checked_add(size)?, vec![<_>::default(); addresses.len()]);
-        let mut symbols = Self { source, strings, addresses, nearest, has_local_functions: false };
-
-        let (start, size) = table.file_range(endian)?;
-        let mut buffer = vec![0; PIECE * ENTRY];
-        // Finer places take longer to make, and spare more symbols a search.
-        let places = Places::new(addresses, (size / ENTRY as u64 / 8).min(MAX_PLACES));
-        for offset in (0..size).step_by(buffer.len()) {
-            let length = buffer.len().min((size - offset) as usize);
-            let bytes = source.read_at(&mut buffer[..length], start.checked_add(offset)?)?;
-            let entries = object::slice_from_all_bytes(bytes).ok()?;
-            entries.iter().for_each(|entry| symbols.add(entry, &places));
-        }
-        for index in 1..addresses.len() {
-            symbols.nearest[index] = symbols.nearest[index].max(symbols.nearest[index - 1]);
-        }
-        Some(symbols)
+        let range = |(start, size): (u64, u64)| Some(start..start.checked_add(size)?);
+        let strings = range(sections.section(table.link(endian)).ok()?.file_range(endian)?)?;
+        Some(Self { source, entries: range(table.file_range(endian)?)?, strings })
     }
 
-    fn add(&mut self, entry: &Sym64<LittleEndian>, places: &Places) {
-        let is_function = matches!(entry.st_type(), STT_FUNC | STT_GNU_IFUNC);
-        let is_exported = entry.st_bind() != STB_LOCAL;
-        self.has_local_functions |= is_function & !is_exported;
-        let [start, size] = [entry.st_value, entry.st_size].map(|word| word.get(LittleEndian));
-        // The test that nearly always fails comes first.
-        if let Some(nearest) = self.nearest.get_mut(places.first_from(start))
-            && start >= nearest.start
-            && (is_function || entry.st_type() == STT_OBJECT)
-            && entry.st_shndx.get(LittleEndian) != 0
-        {
-            let name = entry.st_name.get(LittleEndian);
-            *nearest = Symbol { start, size, is_exported, name }.max(*nearest);
-        }
+    pub fn count(&self) -> u64 {
+        (self.entries.end - self.entries.start) / ENTRY as u64
     }
 
-    /// `code` are the executable sections.
-    pub fn name(&self, address: u64, code: &[Placed]) -> Option<String> {
-        let Symbol { start, size, name, .. } =
-            self.nearest[self.addresses.binary_search(&address).ok()?];
-        // A symbol with no size goes on up to the next. But that may have been stripped, and the
-        // PLT behind `_init` never had one.
-        let holds_both =
-            |code: &Placed| [start, address].iter().all(|a| code.addresses().contains(a));
-        let goes_on =
-            || start == address || (self.has_local_functions && code.iter().any(holds_both));
-        if name == 0 || !(address - start < size || size == 0 && goes_on()) {
-            return None;
+    /// Returns whether it has local functions.
+    pub fn scan(&self, mut each: impl FnMut(&Sym64<LittleEndian>)) -> Option<bool> {
+        let (mut buffer, mut has_local_functions) = (vec![0; PIECE * ENTRY], false);
+        for offset in self.entries.clone().step_by(buffer.len()) {
+            let length = buffer.len().min((self.entries.end - offset) as usize);
+            let bytes = self.source.read_at(&mut buffer[..length], offset)?;
+            for entry in object::slice_from_all_bytes::<Sym64<_>>(bytes).ok()? {
+                let is_function = matches!(entry.st_type(), STT_FUNC | STT_GNU_IFUNC);
+                has_local_functions |= is_function & (entry.st_bind() == STB_LOCAL);
+                each(entry);
+            }
         }
-        let offset = self.strings.start + u64::from(name);
+        Some(has_local_functions)
+    }
+
+    fn text(&self, symbol: Symbol) -> Option<String> {
+        let offset = self.strings.start.checked_add(symbol.name().into())?;
         let room = self.strings.end.checked_sub(offset)? as usize;
         [512, MAX_NAME].into_iter().find_map(|length| {
             let mut buffer = vec![0; length.min(room)];
@@ -98,6 +94,67 @@ impl<'a> Symbols<'a> {
                 std::ffi::CStr::from_bytes_until_nul(self.source.read_at(&mut buffer, offset)?);
             Some(text.ok()?.to_string_lossy().into_owned())
         })
+    }
+}
+
+pub struct Symbols<'a> {
+    table: Table<'a>,
+    found: Found<'a>,
+    has_local_functions: bool,
+}
+
+enum Found<'a> {
+    /// For each address, the symbol that starts last before it.
+    Scanned(&'a [u64], Vec<Symbol>),
+    Indexed(&'a SymbolIndex, &'a File),
+}
+
+impl<'a> Symbols<'a> {
+    /// The addresses ascend.
+    pub fn scan(table: Table<'a>, addresses: &'a [u64]) -> Option<Self> {
+        let mut nearest = vec![Symbol::default(); addresses.len()];
+        // Finer places take longer to make, and spare more symbols a search.
+        let places = Places::new(addresses, (table.count() / 8).min(MAX_PLACES));
+        let has_local_functions = table.scan(|entry| {
+            let start = entry.st_value.get(LittleEndian);
+            // The test that nearly always fails comes first.
+            if let Some(nearest) = nearest.get_mut(places.first_from(start))
+                && start >= nearest.start()
+                && let Some(symbol) = Symbol::of(entry)
+            {
+                *nearest = symbol.max(*nearest);
+            }
+        })?;
+        for index in 1..addresses.len() {
+            nearest[index] = nearest[index].max(nearest[index - 1]);
+        }
+        Some(Self { table, found: Found::Scanned(addresses, nearest), has_local_functions })
+    }
+
+    pub fn indexed(table: Table<'a>, index: &'a SymbolIndex, scratch: &'a File) -> Self {
+        let has_local_functions = index.has_local_functions;
+        Self { table, found: Found::Indexed(index, scratch), has_local_functions }
+    }
+
+    /// With addresses that are sure to have the same name. `code` are the executable sections.
+    pub fn name(&self, address: u64, code: &[Placed]) -> Option<(String, Range<u64>)> {
+        let (symbol, next) = match &self.found {
+            Found::Scanned(addresses, nearest) => {
+                (nearest[addresses.binary_search(&address).ok()?], 0)
+            }
+            Found::Indexed(index, scratch) => index.nearest(scratch, address)?,
+        };
+        let (start, size) = (symbol.start(), symbol.size());
+        // A symbol with no size goes on up to the next. But that may have been stripped, and the
+        // PLT behind `_init` never had one.
+        let holds_both =
+            |code: &Placed| [start, address].iter().all(|a| code.addresses().contains(a));
+        let goes_on =
+            || start == address || (self.has_local_functions && code.iter().any(holds_both));
+        if symbol.name() == 0 || !(address.checked_sub(start)? < size || size == 0 && goes_on()) {
+            return None;
+        }
+        Some((self.table.text(symbol)?, start..start.saturating_add(size).min(next)))
     }
 }
 

@@ -145,6 +145,15 @@ impl<'a> RuleSource<'a> {
             };
             let mut starts: Vec<_> = symbols.filter(is_function).map(|s| s.address()).collect();
             starts.sort_unstable();
+            // Nearly all have rules, and would take megabytes.
+            if let Some(cfi) = &self.eh_frame {
+                let mut described = cfi.starts().peekable();
+                starts.retain(|start| {
+                    while described.next_if(|other| other < start).is_some() {}
+                    described.peek() != Some(start)
+                });
+                starts.shrink_to_fit();
+            }
             starts
         })
     }
