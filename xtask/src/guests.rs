@@ -47,16 +47,13 @@ pub fn provide_arm64(sh: &Shell) -> Result<()> {
     Ok(())
 }
 
-/// Runs apt with sources and state of its own, so the system's stay as they are.
-fn download(sh: &Shell, kernel: &Kernel, folder: &Path) -> Result<()> {
-    let Kernel { suite, architecture, flavour, .. } = *kernel;
-    let scratch = sh.create_temp_dir()?;
-    let _in_scratch = sh.push_dir(scratch.path());
+/// Options that give apt sources and state in the present folder, so the system's stay as they are.
+fn private_apt(sh: &Shell, suite: &str, architecture: Architecture) -> Result<Vec<String>> {
     let mirror = mirror(sh)?;
     sh.write_file("sources.list", format!("deb [signed-by={KEYRING}] {mirror} {suite} main\n"))?;
     sh.write_file("status", "")?;
     sh.create_dir("lists/partial")?;
-    let here = scratch.path().display();
+    let here = sh.current_dir().display().to_string();
     let options = &[
         format!("-oDir::Etc::SourceList={here}/sources.list"),
         format!("-oDir::Etc::SourceParts={here}/none"),
@@ -67,6 +64,32 @@ fn download(sh: &Shell, kernel: &Kernel, folder: &Path) -> Result<()> {
         format!("-oAPT::Architectures={}", architecture.name()),
     ];
     cmd!(sh, "apt-get {options...} --quiet --error-on=any update").run()?;
+    Ok(options.into())
+}
+
+/// Unpacks packages of a suite, with all that they need, into a folder that does not exist yet.
+pub fn unpack_debian(
+    sh: &Shell,
+    suite: &str,
+    architecture: Architecture,
+    packages: &[&str],
+    folder: &Path,
+) -> Result<()> {
+    let scratch = sh.create_temp_dir()?;
+    let _in_scratch = sh.push_dir(scratch.path());
+    let options = private_apt(sh, suite, architecture)?;
+    let flags = ["--quiet", "--yes", "--download-only", "--no-install-recommends"];
+    sh.create_dir("archives/partial")?;
+    cmd!(sh, "apt-get {options...} {flags...} install {packages...}").run()?;
+    let script = r#"for file in archives/*.deb; do dpkg-deb -x "$file" root; done; mv root "$0""#;
+    Ok(cmd!(sh, "sh -ec {script} {folder}").quiet().run()?)
+}
+
+fn download(sh: &Shell, kernel: &Kernel, folder: &Path) -> Result<()> {
+    let Kernel { suite, architecture, flavour, .. } = *kernel;
+    let scratch = sh.create_temp_dir()?;
+    let _in_scratch = sh.push_dir(scratch.path());
+    let options = &private_apt(sh, suite, architecture)?;
     let depends = cmd!(sh, "apt-cache {options...} depends linux-image-{flavour}").read()?;
     let package = depends.lines().find_map(|line| line.trim().strip_prefix("Depends: "));
     let package = package.with_context(|| format!("the suite has no {flavour} kernel"))?;

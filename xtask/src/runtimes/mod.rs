@@ -11,7 +11,7 @@ use xshell::{Shell, cmd};
 
 type Generator = fn(&Shell) -> Result<String>;
 
-const TABLES: &[(&str, Generator)] = &[(cpython::TABLE, cpython::table)];
+const TABLES: &[(&str, Generator)] = &[(cpython::TABLE, cpython::table), (v8::TABLE, v8::table)];
 
 pub fn install(sh: &Shell) -> Result<()> {
     sh.set_var("TEST_RUNTIMES", folder("")?);
@@ -20,7 +20,8 @@ pub fn install(sh: &Shell) -> Result<()> {
 
 /// What the tests need that only run with `--ignored`.
 pub fn install_for_slow_tests(sh: &Shell) -> Result<()> {
-    cpython::install_for_slow_tests(sh)
+    cpython::install_for_slow_tests(sh)?;
+    v8::install_for_slow_tests(sh)
 }
 
 /// Writes the tables of offsets, or fails if a committed one is stale.

@@ -1,5 +1,7 @@
 //! The Node runtimes and workloads.
 
+use crate::architecture::Architecture;
+use crate::guests;
 use anyhow::{Context, Result, ensure};
 use std::fmt::Write;
 use std::path::PathBuf;
@@ -24,8 +26,18 @@ pub fn install(sh: &Shell) -> Result<()> {
     packages(sh).map(drop)
 }
 
+/// Debian's own build, which is stripped.
+pub fn install_for_slow_tests(sh: &Shell) -> Result<()> {
+    for architecture in [Architecture::Amd64, Architecture::Arm64] {
+        let folder = super::folder(&format!("nodejs-debian-{}", architecture.name()))?;
+        if !folder.exists() {
+            guests::unpack_debian(sh, "trixie", architecture, &["nodejs"], &folder)?;
+        }
+    }
+    Ok(())
+}
+
 pub fn lint(sh: &Shell) -> Result<()> {
-    ensure!(sh.read_file(TABLE)? == table(sh)?, "{TABLE} is stale");
     let modules = packages(sh)?.join("node_modules");
     let _path = sh.push_env("PATH", path_with_node(sh)?);
     let mut scripts = sh.read_dir("tests/workloads/v8")?;
