@@ -1,0 +1,191 @@
+//! The names, files and lines of Java methods. `None` stands for memory that is not a method's.
+
+use super::field;
+use super::stream::{self, Coding};
+use super::tables::Tables;
+use crate::runtime::{Memory, Refusal, SourceLine};
+
+const HAS_LINE_TABLE: u16 = 1;
+/// In words. A method has at most 65,535 bytecodes, lines and variables.
+const MAX_METHOD_SIZE: u32 = 1 << 18;
+
+/// The offsets of what a `Method` leads to.
+pub struct Methods {
+    coding: Coding,
+    const_method: u16,
+    bytecodes: u16,
+    size: u16,
+    flags: u16,
+    code_size: u16,
+    name_index: u16,
+    constants: u16,
+    pool_entries: u16,
+    pool_length: u16,
+    pool_holder: u16,
+    file_index: u16,
+    class_name: u16,
+    symbol_length: u16,
+    symbol_body: u16,
+}
+
+impl Methods {
+    pub fn new(tables: &Tables, version: u16) -> Result<Self, Refusal> {
+        let offset = |name| tables.offset(name);
+        Ok(Self {
+            coding: Coding::of(version),
+            const_method: offset("Method::_constMethod")?,
+            bytecodes: offset("ConstMethod")?,
+            size: offset("ConstMethod::_constMethod_size")?,
+            flags: offset("ConstMethod::_flags")
+                .or_else(|_| offset("ConstMethod::_flags._flags"))?,
+            code_size: offset("ConstMethod::_code_size")?,
+            name_index: offset("ConstMethod::_name_index")?,
+            constants: offset("ConstMethod::_constants")?,
+            pool_entries: offset("ConstantPool")?,
+            pool_length: offset("ConstantPool::_length")?,
+            pool_holder: offset("ConstantPool::_pool_holder")?,
+            file_index: offset("ConstantPool::_source_file_name_index")?,
+            class_name: offset("Klass::_name")?,
+            symbol_length: offset("Symbol::_length")?,
+            symbol_body: offset("Symbol::_body")?,
+        })
+    }
+
+    /// `bytecode` is 0 for none.
+    pub fn at_address(
+        &self,
+        memory: &Memory,
+        method: u64,
+        bytecode: u64,
+    ) -> Option<SourceLine<String>> {
+        let constant: u64 = field(memory, method, self.const_method)?;
+        let index = bytecode.wrapping_sub(constant).wrapping_sub(self.bytecodes.into());
+        self.at_index(
+            memory,
+            method,
+            if bytecode == 0 { None } else { Some(index.try_into().ok()?) },
+        )
+    }
+
+    pub fn at_index(
+        &self,
+        memory: &Memory,
+        method: u64,
+        index: Option<u16>,
+    ) -> Option<SourceLine<String>> {
+        let constant = field(memory, method, self.const_method)?;
+        let pool = field(memory, constant, self.constants)?;
+        let length: u32 = field(memory, pool, self.pool_length)?;
+        let index_in_pool = |object, offset| {
+            field::<u16>(memory, object, offset)
+                .filter(|index| (1..length).contains(&u32::from(*index)))
+        };
+        let name = self.entry(memory, pool, index_in_pool(constant, self.name_index)?)?;
+        let class = field(memory, field(memory, pool, self.pool_holder)?, self.class_name)?;
+        // The intrinsics of method handles have a small pool of their own, with their class's index.
+        let file = match index_in_pool(pool, self.file_index) {
+            Some(index) => self.entry(memory, pool, index)?,
+            None => String::new(),
+        };
+        let line = index.map_or(Some(0), |index| self.line(memory, constant, index))?;
+        Some(SourceLine { function: function(&self.symbol(memory, class)?, &name)?, file, line })
+    }
+
+    fn line(&self, memory: &Memory, constant: u64, index: u16) -> Option<u32> {
+        let code_size: u16 = field(memory, constant, self.code_size)?;
+        // A native method has no bytecodes, and is taken to be at the first.
+        if index >= code_size.max(1) {
+            return None;
+        }
+        if field::<u16>(memory, constant, self.flags)? & HAS_LINE_TABLE == 0 {
+            return Some(0);
+        }
+        let words =
+            field::<u32>(memory, constant, self.size).filter(|size| *size <= MAX_METHOD_SIZE)?;
+        let start = constant.checked_add(u64::from(self.bytecodes) + u64::from(code_size))?;
+        let end = constant.checked_add(8 * u64::from(words))?;
+        self.coding.line(&mut stream::bytes(memory, start, end), index)
+    }
+
+    fn entry(&self, memory: &Memory, pool: u64, index: u16) -> Option<String> {
+        let entry = pool.wrapping_add(8 * u64::from(index));
+        self.symbol(memory, field(memory, entry, self.pool_entries)?)
+    }
+
+    fn symbol(&self, memory: &Memory, symbol: u64) -> Option<String> {
+        let length: u16 = field(memory, symbol, self.symbol_length)?;
+        text(memory.bytes(symbol.wrapping_add(self.symbol_body.into()), length.into())?)
+    }
+}
+
+/// Decodes Java's UTF-8, which has no zero byte, and takes two codes for a character beyond 16 bits.
+fn text(bytes: Vec<u8>) -> Option<String> {
+    if bytes.iter().all(|byte| (1..0x80).contains(byte)) {
+        return String::from_utf8(bytes).ok();
+    }
+    let (mut units, mut bytes) = (Vec::new(), bytes.into_iter().map(u16::from));
+    while let Some(first) = bytes.next() {
+        let mut more = || bytes.next().filter(|byte| byte >> 6 == 2).map(|byte| byte & 0x3f);
+        units.push(match first {
+            1..0x80 => first,
+            0xc0..0xe0 => (first & 0x1f) << 6 | more()?,
+            0xe0..0xf0 => first << 12 | more()? << 6 | more()?,
+            _ => return None,
+        });
+    }
+    Some(String::from_utf16_lossy(&units))
+}
+
+/// Hidden classes lose their addresses and lambdas their numbers, which differ from run to run.
+fn function(class: &str, method: &str) -> Option<String> {
+    const NEVER_IN_NAMES: [char; 3] = ['.', ';', '['];
+    if [class, method].iter().any(|name| name.is_empty() || name.contains(NEVER_IN_NAMES)) {
+        return None;
+    }
+    let class = without_number(class, "+0x", 16).unwrap_or(class);
+    let lambda = without_number(class, "$", 10).filter(|class| class.ends_with("$$Lambda"));
+    let mut function = lambda.unwrap_or(class).replace('/', ".");
+    function.extend([".", method]);
+    Some(function)
+}
+
+fn without_number<'a>(name: &'a str, mark: &str, radix: u32) -> Option<&'a str> {
+    let (rest, number) = name.rsplit_once(mark)?;
+    u64::from_str_radix(number, radix).is_ok().then_some(rest)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn functions_read_as_in_java_and_alike_in_each_run() {
+        for (class, expected) in [
+            ("java/util/HashMap$Node", "java.util.HashMap$Node.run"),
+            ("a/Main$1", "a.Main$1.run"),
+            ("a/Main$$Lambda$14+0x0000000800c03000", "a.Main$$Lambda.run"),
+            ("a/Main$$Lambda+0x00007f3c1c003000", "a.Main$$Lambda.run"),
+            (
+                "java/lang/invoke/LambdaForm$MH+0x00007f3c1c004400",
+                "java.lang.invoke.LambdaForm$MH.run",
+            ),
+        ] {
+            assert_eq!(function(class, "run").unwrap(), expected);
+        }
+        assert_eq!(
+            [function("a/B", ""), function("a/B", "(La/B;)V"), function("[I", "run")],
+            [None, None, None]
+        );
+    }
+
+    #[test]
+    fn text_is_javas_utf_8() {
+        assert_eq!(
+            text(b"gr\xc3\xb6\xe2\x82\xac\xed\xa0\xb5\xed\xb1\xa5".into()).unwrap(),
+            "grö€𝑥"
+        );
+        for bad in [&b"run\0\0"[..], b"\xc3", b"\x80", b"\xe2\x82a", b"\xf0\x9d\x91\xa5"] {
+            assert_eq!(text(bad.into()), None);
+        }
+    }
+}

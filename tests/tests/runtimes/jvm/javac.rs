@@ -1,0 +1,63 @@
+//! A real program, and the JDK's own profiler.
+
+use super::{VERSIONS, workshop};
+use profiler_tests::agent::{FAST, Recording, Stack, record};
+use profiler_tests::marks::assert_same_hottest;
+use profiler_tests::process::run;
+use profiler_tests::workload::jvm::javac;
+use std::collections::HashMap;
+
+fn is_compiling(stack: &Stack) -> bool {
+    stack.user.iter().any(|function| function.starts_with("com.sun.tools.javac."))
+}
+
+#[track_caller]
+fn assert_complete(recording: &Recording) {
+    recording.assert_complete(0.99);
+    let whole = recording.count(|stack| is_compiling(stack) && stack.has("shop.Compile.main"));
+    let (all, unknown) =
+        (recording.count(is_compiling), recording.count(|stack| stack.has("[jvm]")));
+    eprintln!(
+        "{:?}; in javac {whole} of {all} are whole, and {unknown} lack a name",
+        recording.counts
+    );
+    assert!(all >= 300 && whole * 100 >= all * 99 && unknown * 100 <= all, "{recording}");
+}
+
+#[test]
+fn stacks_are_complete() {
+    assert_complete(&record(FAST, &workshop().command(&javac(21, "", 1))));
+}
+
+fn counts<'a>(leaves: impl Iterator<Item = (&'a str, u64)>) -> HashMap<String, u64> {
+    let mut counts = HashMap::new();
+    leaves.for_each(|(function, count)| *counts.entry(function.into()).or_default() += count);
+    counts
+}
+
+#[test]
+#[ignore = "slow: each profiler needs thousands of samples"]
+fn the_hottest_functions_are_those_of_the_flight_recorder() {
+    let workshop = workshop();
+    for version in VERSIONS {
+        let options = "-XX:+UseSerialGC -Xmn256m -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints \
+            -XX:StartFlightRecording:filename=run.jfr,settings=none,+jdk.ExecutionSample#enabled=true,+jdk.ExecutionSample#period=1ms";
+        let recording = record(super::OFTEN, &workshop.command(&javac(version, options, 30)));
+        assert_complete(&recording);
+        let print = format!(
+            "$TEST_RUNTIMES/openjdk-{version}/lib/jvm/bin/jfr print --stack-depth 1 run.jfr"
+        );
+        let printed = run(&mut workshop.command(&print));
+        let events = printed.split("stackTrace = [").skip(1);
+        let theirs = counts(events.filter_map(|event| Some((event.split_once('(')?.0.trim(), 1))));
+
+        // It drops the samples in stubs and in the JVM's own code, and does not print lambdas.
+        let ours =
+            counts(recording.stacks.iter().filter(|s| s.kernel.is_empty()).filter_map(|stack| {
+                let leaf = stack.user.iter().rfind(|function| !function.contains("$$Lambda"))?;
+                (leaf.contains('.') && !leaf.contains([':', '+']))
+                    .then_some((leaf.as_str(), stack.count))
+            }));
+        assert_same_hottest(&ours, &theirs);
+    }
+}
