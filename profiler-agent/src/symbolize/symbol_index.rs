@@ -52,3 +52,36 @@ impl SymbolIndex {
         Some((*before.last()?, behind.first().map_or(u64::MAX, |next| next.start())))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::binary::elf::Elf;
+    use crate::reader::Source;
+    use crate::symbolize::symbols::Symbols;
+
+    #[test]
+    fn it_agrees_with_a_scan_all_over_each_extent() {
+        let source = &Source::new(File::open("/proc/self/exe").unwrap()).unwrap();
+        let elf = Elf::parse(&source.data).unwrap();
+        let (code, text) = (&elf.code(), elf.section(".text").unwrap().addresses());
+        let table = || Table::find(source, &elf, object::elf::SHT_SYMTAB).unwrap();
+        let scratch = &tempfile::tempfile().unwrap();
+        let [_, index] = [0, 1].map(|_| SymbolIndex::build(&table(), scratch).unwrap());
+        let indexed = Symbols::indexed(table(), &index, scratch);
+
+        let mut random = fastrand::Rng::with_seed(9);
+        let mut expected = std::collections::BTreeMap::new();
+        for address in (0..2000).map(|_| random.u64(text.clone())).chain([0, u64::MAX]) {
+            let (name, extent) = indexed.name(address, code).unzip();
+            let ends = extent.filter(|extent| !extent.is_empty()).map(|e| [e.start, e.end - 1]);
+            expected.extend(ends.into_iter().flatten().chain([address]).map(|at| (at, name.clone())));
+        }
+        let addresses = Vec::from_iter(expected.keys().copied());
+        let scanned = Symbols::scan(table(), &addresses).unwrap();
+        assert!(expected.values().flatten().count() > 3000);
+        for (address, name) in expected {
+            assert_eq!(scanned.name(address, code).map(|(name, _)| name), name);
+        }
+    }
+}
