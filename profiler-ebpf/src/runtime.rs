@@ -37,17 +37,28 @@ pub fn add_list(scratch: &mut Scratch) {
     }
 }
 
+/// The verifier goes through each round of a loop, so there are two short ones.
+const BATCH: usize = 32;
+
+#[inline(always)]
+fn repeat(rounds: usize, mut step: impl FnMut() -> u32) -> u32 {
+    (0..rounds).map(|_| step()).find(|ending| *ending != GOES_ON).unwrap_or(GOES_ON)
+}
+
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn walk_list(scratch_key: u32) -> u32 {
     // A frame and its place take four words.
-    for _ in 0..MAX_LISTED_WORDS / 2 {
-        let ending = add_listed(scratch_key);
-        if ending != GOES_ON {
-            return ending;
-        }
+    match repeat(MAX_LISTED_WORDS / 2 / BATCH, || add_batch(scratch_key)) {
+        GOES_ON => ending::TOO_DEEP,
+        ending => ending,
     }
-    ending::TOO_DEEP
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn add_batch(scratch_key: u32) -> u32 {
+    repeat(BATCH, || add_listed(scratch_key))
 }
 
 /// Old kernels pass no pointer to a global function.

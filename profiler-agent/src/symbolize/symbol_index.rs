@@ -75,7 +75,8 @@ mod tests {
         for address in (0..2000).map(|_| random.u64(text.clone())).chain([0, u64::MAX]) {
             let (name, extent) = indexed.name(address, code).unzip();
             let ends = extent.filter(|extent| !extent.is_empty()).map(|e| [e.start, e.end - 1]);
-            expected.extend(ends.into_iter().flatten().chain([address]).map(|at| (at, name.clone())));
+            expected
+                .extend(ends.into_iter().flatten().chain([address]).map(|at| (at, name.clone())));
         }
         let addresses = Vec::from_iter(expected.keys().copied());
         let scanned = Symbols::scan(table(), &addresses).unwrap();

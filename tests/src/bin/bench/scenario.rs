@@ -1,6 +1,6 @@
 //! The workloads that profilers are measured on. Each runs until it is ended.
 
-use profiler_tests::workload::{cpython, real, v8};
+use profiler_tests::workload::{cpython, jvm, real, v8};
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Scenario {
@@ -10,6 +10,8 @@ pub enum Scenario {
     Steady,
     /// Flask under gunicorn, under load
     Flask,
+    /// javac on Java 21, again and again in one process
+    Javac,
     /// An Express server on Node 24, under load
     Express,
     /// A parallel build, mostly of short compiles
@@ -33,6 +35,7 @@ impl Scenario {
                 real::http_server("GOMAXPROCS=1 ./go-server", 3600)
             ),
             Self::Flask => cpython::flask("", 3600),
+            Self::Javac => format!("{}; {}", jvm::PREPARE, jvm::steady()),
             Self::Express => v8::express(&v8::node(24), 3600),
             Self::Build => for_ever(real::CPP_BUILD),
             Self::Huge => for_ever(real::CARGO_BUILD),
