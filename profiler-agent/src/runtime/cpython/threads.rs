@@ -1,18 +1,19 @@
 //! Finds the way from a thread pointer to CPython's state of that thread.
 //!
 //! glibc and musl both keep the values of a thread's keys in an array that its control block points
-//! to. Looking for a known state there needs no knowledge of either's layout.
+//! to. Looking for a known state there tells which library it is, and which key.
 
 use super::objects::Objects;
-use crate::runtime::Target;
+use crate::runtime::{Memory, Target};
 use profiler_common::runtime::cpython::{Layout, Offsets};
+use std::ops::Range;
 
 /// The most that a control block takes.
 const CONTROL_BLOCK: u64 = 2560;
-/// How much of musl's, and of glibc's, is searched. Behind them lie pointers to thread-local
+/// Where musl, and where glibc, point to the values. Elsewhere lie pointers that lead to thread-local
 /// variables, of which one holds the state too, but only along with the GIL.
-const SMALL_BLOCK: u64 = 200;
-const LARGE_BLOCK: u64 = 1600;
+const POINTERS: [Range<u64>; 2] =
+    [if cfg!(target_arch = "x86_64") { 128..136 } else { 112..120 }, 256..1600];
 /// glibc has 32 keys of two words in an array, and musl 128 of one.
 const VALUES: u64 = 1024;
 const MAX_LISTED: usize = 1 << 14;
@@ -38,8 +39,7 @@ pub fn find_layout(offsets: Offsets, runtime: u64, target: &Target) -> Option<La
     };
     let mut threads = states.take(MAX_LISTED).filter_map(with_distance).take(THREADS_TRIED);
     threads.find_map(|(state, own, below)| {
-        let (values, state_in_values) = find_value(objects, own, state, SMALL_BLOCK)
-            .or_else(|| find_value(objects, own, state, LARGE_BLOCK))?;
+        let (values, state_in_values) = find_value(target.memory, own, state)?;
         let values_from_thread_pointer = values as i64 - below as i64;
         Some(Layout {
             values_from_thread_pointer,
@@ -52,15 +52,78 @@ pub fn find_layout(offsets: Offsets, runtime: u64, target: &Target) -> Option<La
 
 /// Where a control block points to an array, and where that holds a value. Other pointers may lead
 /// near the array, but none nearer than its own.
-fn find_value(objects: Objects, block: u64, value: u64, size: u64) -> Option<(u64, u64)> {
-    let words = |start: u64, size: u64| {
-        (0..size)
+fn find_value(memory: &Memory, block: u64, value: u64) -> Option<(u64, u64)> {
+    let words = |start: u64, offsets: Range<u64>| {
+        offsets
             .step_by(8)
-            .map_while(move |at| Some((at, objects.field(start.wrapping_add(at), 0)?)))
+            .map_while(move |at| Some((at, memory.read::<u64>(start.wrapping_add(at))?)))
     };
-    let arrays = words(block, size).filter(|(_, array)| *array >= 1 << 16 && array % 8 == 0);
-    let holding = arrays.filter_map(|(at, array)| {
-        Some((at, words(array, VALUES.min(size)).find(|(_, word)| *word == value)?.0))
-    });
-    holding.min_by_key(|(_, in_array)| *in_array)
+    POINTERS.into_iter().find_map(|pointers| {
+        let arrays =
+            words(block, pointers).filter(|(_, array)| *array >= 1 << 16 && array % 8 == 0);
+        let find = |array| words(array, 0..VALUES).find(|(_, word)| *word == value);
+        let holding = arrays.filter_map(|(at, array)| Some((at, find(array)?.0)));
+        holding.min_by_key(|(_, in_array)| *in_array)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::io::{BufRead, BufReader};
+    use std::process::{Command, Stdio};
+
+    /// Like CPython, it keeps each thread's state under a key and in a thread-local variable.
+    const PROGRAM: &str = r#"
+        #include <pthread.h>
+        #include <stdio.h>
+        #include <stdlib.h>
+        pthread_key_t key;
+        __thread void *volatile state;
+        void *run(void *is_main) {
+          pthread_t other;
+          pthread_setspecific(key, state = malloc(8));
+          printf("%lu %lu\n", (unsigned long)pthread_self(), (unsigned long)state);
+          fflush(stdout);
+          if (is_main) pthread_create(&other, NULL, run, NULL);
+          exit(getchar());
+        }
+        int main(int count, char **arguments) {
+          for (int keys = atoi(arguments[1]); keys--;) pthread_key_create(&key, NULL);
+          run(&key);
+        }"#;
+
+    #[test]
+    fn the_way_to_a_keys_value_is_the_same_in_each_thread_with_glibc_and_musl() {
+        let folder = tempfile::tempdir().unwrap();
+        let (source, program) = (folder.path().join("keys.c"), folder.path().join("keys"));
+        std::fs::write(&source, PROGRAM).unwrap();
+        for (compiler, keys, place) in
+            [("gcc", "1", 8), ("gcc", "35", 40), ("musl-gcc", "1", 0), ("musl-gcc", "40", 312)]
+        {
+            assert!(
+                Command::new(compiler)
+                    .arg(&source)
+                    .arg("-o")
+                    .arg(&program)
+                    .status()
+                    .unwrap()
+                    .success()
+            );
+            let mut command = Command::new(&program);
+            let mut child =
+                command.arg(keys).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+            let memory = Memory::open(child.id()).unwrap();
+            let lines: Vec<_> =
+                BufReader::new(child.stdout.take().unwrap()).lines().take(2).collect();
+            let find = |line: std::io::Result<String>| {
+                let numbers: Vec<u64> =
+                    line.unwrap().split(' ').map(|n| n.parse().unwrap()).collect();
+                find_value(&memory, numbers[0], numbers[1]).unwrap()
+            };
+            let found: Vec<_> = lines.into_iter().map(find).collect();
+            child.wait().unwrap();
+            assert_eq!((found[0], found[0].1), (found[1], place), "{compiler} with {keys} keys");
+        }
+    }
 }
