@@ -276,11 +276,10 @@ impl Builtins {
     /// Their symbols are not exported, but they are the one large gap in `.eh_frame`.
     fn find(elf: &Elf) -> Option<Self> {
         let cfi = EhCfi::find(elf)?;
-        let (segment, gap) = elf.code_segments().find_map(|segment| {
-            let code = elf.from(segment.address)?;
+        let gap = elf.code().into_iter().find_map(|code| {
             let probes = code.addresses().step_by(MIN_BUILTINS as usize);
             let mut gaps = probes.map(|address| code.clip(cfi.gap_around(address)));
-            Some((segment, gaps.find(|gap| gap.bytes.len() as u64 > MIN_BUILTINS)?))
+            gaps.find(|gap| gap.bytes.len() as u64 > MIN_BUILTINS)
         })?;
         // They start a page, and the pages before them are filled with one instruction.
         let has_code = |page: &u64| {
@@ -295,10 +294,14 @@ impl Builtins {
             let bytes = bytes.get(..size_of::<Landmark>());
             bytes.map_or(0, |bytes| digest(&bytemuck::pod_read_unaligned::<Landmark>(bytes)))
         });
+        let in_file = elf.code_segments().find_map(|segment| {
+            let distance = code.address.checked_sub(segment.address)?;
+            segment.offset.checked_add(distance).filter(|_| distance < segment.size)
+        });
         let is_unique = |one| landmarks.iter().filter(|other| **other == one).count() == 1;
         Some(Self {
             address: code.address,
-            in_file: segment.offset.checked_add(code.address - segment.address)?.try_into().ok()?,
+            in_file: in_file?.try_into().ok()?,
             size: code.bytes.len().try_into().ok()?,
             landmarks: landmarks.map(|one| if is_unique(one) { one } else { 0 }),
         })

@@ -23,44 +23,55 @@ const POP_RECORD: u32 = 0xa8c1_7bfd;
 /// As long as any prologue or epilogue.
 type Run = [u32; 8];
 
-/// `b`, `br` or `ret`.
+/// Whether the frame record has been popped, with no `b`, `br` or `ret` since.
 #[inline(always)]
-fn is_jump(instruction: u32) -> bool {
-    instruction >> 26 == 0b101 || instruction & 0xffbf_fc1f == 0xd61f_0000
+fn is_leaving(pc: u64, thread: &impl Thread) -> bool {
+    let is_jump = |word: u32| word >> 26 == 0b101 || word & 0xffbf_fc1f == 0xd61f_0000;
+    let before: Run = thread.fetch(pc.wrapping_sub(size_of::<Run>() as u64)).unwrap_or_default();
+    for instruction in before.into_iter().rev() {
+        if instruction == POP_RECORD {
+            return true;
+        }
+        if is_jump(instruction) {
+            break;
+        }
+    }
+    false
+}
+
+/// Whether the frame record is yet to be pushed, in what can only be the start of a function.
+#[inline(always)]
+fn is_entering(pc: u64, thread: &impl Thread) -> bool {
+    let head: Run = thread.fetch(pc - pc % CODE_ALIGNMENT).unwrap_or_default();
+    let push = head.into_iter().position(|instruction| instruction == PUSH_RECORD);
+    push.is_some_and(|index| pc % CODE_ALIGNMENT <= 4 * index as u64)
 }
 
 #[inline(always)]
 pub fn at_edge(cursor: &Cursor, fp: u64, thread: &impl Thread) -> Option<Edge> {
     let (pc, sp) = (cursor.program_counter(), cursor.stack_pointer());
-    let entering = cursor.register(FUNCTION, thread).ok()?;
-    let before: Run = thread.fetch(pc.wrapping_sub(size_of::<Run>() as u64))?;
-    // Each is a set of bits, one for an instruction, so that the verifier has no paths to follow.
-    let marks = |run: &Run, test: fn(u32) -> bool| {
-        run.iter().rev().fold(0u32, |bits, instruction| bits << 1 | u32::from(test(*instruction)))
-    };
-    let is_pushed = before[7] == PUSH_RECORD;
-    let is_leaving = marks(&before, |i| i == POP_RECORD) > marks(&before, is_jump);
-    let head: Run = thread.fetch(pc - pc % CODE_ALIGNMENT)?;
-    let index = pc % CODE_ALIGNMENT / 4;
-    let is_entering = marks(&head, |i| i == PUSH_RECORD) >> index != 0;
-    if is_pushed || is_entering || is_leaving {
-        let mut caller = pending_call(cursor, fp, thread)?;
-        caller.sp = sp.wrapping_add(if is_pushed { 16 } else { 0 });
-        return Some(Edge { function: if is_leaving { 0 } else { entering }, pc, caller });
-    }
-
+    let mut function = cursor.register(FUNCTION, thread).ok()?;
+    let [last, next]: [u32; 2] = thread.fetch(pc.wrapping_sub(4))?;
     let depth = fp.wrapping_sub(sp);
-    if depth != 0 && !is_filling_frame(cursor, depth, thread) {
-        return None;
-    }
-    let word = |offset| thread.read(fp.wrapping_add_signed(offset));
-    let function = if (marks(&head, |i| i == POP_RECORD) >> index) & 1 == 0 {
-        entering
+    let word = |offset| thread.read(fp.wrapping_add_signed(offset)).unwrap_or(0);
+    let pushed = if last == PUSH_RECORD {
+        16
+    } else if is_entering(pc, thread) {
+        0
+    } else if is_leaving(pc, thread) {
+        function = 0;
+        0
+    } else if depth == 0 || is_filling_frame(cursor, depth, thread) {
+        if next == POP_RECORD {
+            function = if is_pointer(word(-8)) { word(-16) } else { 0 };
+        }
+        let caller = Call { return_address: word(8), sp: fp.wrapping_add(16), fp: word(0) };
+        return Some(Edge { function, pc, caller });
     } else {
-        word(-8).filter(|context| is_pointer(*context)).and(word(-16)).unwrap_or(0)
+        return None;
     };
-    let caller = Call { return_address: word(8)?, sp: fp.wrapping_add(16), fp: word(0)? };
-    Some(Edge { function, pc, caller })
+    let return_address = cursor.register(EXTRA, thread).ok()?;
+    Some(Edge { function, pc, caller: Call { return_address, sp: sp.wrapping_add(pushed), fp } })
 }
 
 /// Baseline code has a frame record before it calls the builtin that makes the rest.

@@ -1,25 +1,43 @@
 //! Real programs, against V8's own profiler in the same run.
 
 use super::*;
+use profiler_tests::otlp::Location;
 use profiler_tests::workload::v8::{express, node, typescript};
 use serde_json::Value;
 use std::collections::HashMap;
 
-/// Samples by the function that was running, which goes by its name and that of its file.
+/// Samples by the function that was running, which goes by its name and its file.
 type Tally = HashMap<(String, String), f64>;
 
 fn key(function: &str, file: &str) -> (String, String) {
     let function = if function.is_empty() { "<anonymous>" } else { function };
-    (function.into(), file.rsplit('/').next().unwrap().into())
+    (function.into(), file.trim_start_matches("file://").into())
 }
 
-/// V8 counts its collector apart. Its other code counts for the function that called it.
+/// The builtins that mostly do their work with no frame: inline caches, and the steps of a call.
+fn is_frameless(builtin: &str) -> bool {
+    ["IC", "_Call", "Baseline", "RecordWrite", "Equal", "ToBoolean"]
+        .iter()
+        .any(|part| builtin.contains(part))
+}
+
+/// Counts as V8 does: the collector apart, and other code for the function that called it. V8 leaves
+/// out what is inlined in the top frame, and all of that frame under a builtin that has none.
 fn tally_ours(profile: &Profile) -> Tally {
     let mut tally = Tally::new();
     for sample in profile.samples.iter().filter(|s| !s.has("v8::internal::Heap::CollectGarbage")) {
-        if let Some((function, file, _)) =
-            javascript(sample).iter().rfind(|line| !line.1.is_empty())
-        {
+        let user = sample.locations.iter().filter(|location| location.frame_type != "kernel");
+        let is_function =
+            |location: &Location| location.frame_type == "v8js" && !location.lines[0].1.is_empty();
+        let mut functions = user.enumerate().filter(|(_, location)| is_function(location));
+        let line = match functions.next() {
+            Some((0, top)) => top.lines.last(),
+            Some((1, _)) if sample.functions().last().is_some_and(|leaf| is_frameless(leaf)) => {
+                functions.next().map(|(_, caller)| &caller.lines[0])
+            }
+            other => other.map(|(_, location)| &location.lines[0]),
+        };
+        if let Some((function, file, _)) = line {
             *tally.entry(key(function, file)).or_default() += sample.times.len() as f64;
         }
     }
@@ -67,7 +85,7 @@ fn assert_agreement(ours: &Tally, theirs: &Tally) {
                 (tally.get(*key).copied().unwrap_or(0.0), tally.values().sum::<f64>());
             (count / all, count.sqrt() / all)
         });
-        eprintln!("{:5.2}% {:5.2}% {key:?}", 100.0 * our, 100.0 * their);
+        eprintln!("{:5.2}% {:5.2}% {}", 100.0 * our, 100.0 * their, key.0);
         (our - their).abs() > 4.0 * our_error.hypot(their_error) + 0.25 * our.max(their)
     };
     assert_eq!(keys.iter().filter(differs).collect::<Vec<_>>(), [] as [&(String, String); 0]);
@@ -93,7 +111,12 @@ fn compare(script: impl Fn(&str) -> String, runs: u32) {
                 .into_iter()
                 .for_each(|(key, count)| *theirs.entry(key).or_default() += count);
         }
-        assert_agreement(&tally_ours(&profile), &theirs);
+        // V8 goes by the clock on the wall, so it counts the waits in Node's own modules too.
+        let [ours, theirs] = [tally_ours(&profile), theirs].map(|mut tally| {
+            tally.retain(|(_, file), _| !file.starts_with("node:"));
+            tally
+        });
+        assert_agreement(&ours, &theirs);
     }
 }
 
