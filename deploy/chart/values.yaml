@@ -22,6 +22,7 @@ otlp:
 # The --config file: any long flag of `profiler-agent run`. Running agents take up frequency, include
 # and exclude. A change to any other restarts them.
 settings:
+  # profile: [cpu, off-cpu, memory]
   exclude: []
 
 # More variables, in the form of a container's `env`.

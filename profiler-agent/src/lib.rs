@@ -19,8 +19,10 @@ pub mod profile;
 pub mod reader;
 pub mod runtime;
 pub mod sampler;
+pub mod snapshot;
 pub mod status;
 pub mod symbolize;
+pub mod telemetry;
 pub mod unwind;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -18,6 +18,7 @@ fn main() -> ExitCode {
         Mode::Run(options) => block_on(app::run(*options)),
         Mode::Record(options) => block_on(app::record(*options)),
         Mode::Doctor(options) => block_on(doctor::run(*options)),
+        Mode::Snapshot(options) => options.take(),
         Mode::Reader(orders) => reader::serve(orders).map(|()| 0),
     };
     result.map(ExitCode::from).unwrap_or_else(|error| {

@@ -5,12 +5,14 @@
 #![cfg_attr(all(target_arch = "bpf", feature = "arm64"), feature(asm_experimental_arch))]
 
 pub mod arch;
+pub mod context;
 pub mod record;
 pub mod rule;
 pub mod runtime;
 pub mod settings;
 pub mod step;
 pub mod tables;
+pub mod wait;
 
 /// The most user frames in a stack. A deeper one keeps its leaf frames and is marked as cut.
 pub const MAX_USER_FRAMES: usize = 1024;

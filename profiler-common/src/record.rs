@@ -3,10 +3,13 @@
 //! A sample is a [`Sample`] and its frames, leaf first: the kernel's, those on a runtime's list, and those
 //! on the user stack. One that the kernel could not finish
 //! has a [`Miss`] in front, and is preceded in the ring by the pages of its stack. One from a
-//! cgroup that the tables lack is preceded by its [`CgroupPaths`].
+//! cgroup that the tables lack is preceded by its [`CgroupPaths`]. One with a [`Context`] has that in
+//! front, and then a `Miss` whether it needs one or not.
 
 use crate::arch::Registers;
+use crate::context::Context;
 use crate::step::Cursor;
+use crate::wait::Wait;
 use bytemuck::{Pod, Zeroable};
 
 /// Stacks are copied in pieces of the smallest page that any kernel has.
@@ -16,6 +19,16 @@ pub const SAMPLE: u32 = 1;
 pub const MISS: u32 = 2;
 pub const PAGE: u32 = 3;
 pub const CGROUP: u32 = 4;
+pub const CONTEXT: u32 = 5;
+pub const WAIT: u32 = 6;
+
+/// The first three are also the keys of their programs' scratch records.
+pub mod sample_type {
+    pub const CPU: u32 = 0;
+    pub const OFF_CPU: u32 = 1;
+    pub const MEMORY: u32 = 2;
+    pub const SNAPSHOT: u32 = 3;
+}
 
 /// The key of the cgroup that stands for all of the kernel's own threads.
 pub const KERNEL_CGROUP: u64 = 2;
@@ -62,6 +75,23 @@ pub struct Sample {
     /// The nanoseconds that it took to make the record.
     pub cost: u64,
     pub thread_name: [u8; 16],
+    pub sample_type: u16,
+    pub has_context: u16,
+    /// The pages of a memory sample, or the period of a snapshot's.
+    pub value: u32,
+}
+
+impl Sample {
+    /// The records of one lane do not overlap, while a clock can interrupt a tracepoint's program.
+    #[inline(always)]
+    pub fn lane(&self) -> u32 {
+        self.cpu | u32::from(self.sample_type) << 24
+    }
+
+    #[inline(always)]
+    pub fn is_miss(&self) -> bool {
+        self.ending >= ending::UNKNOWN_PROCESS
+    }
 }
 
 /// What the agent needs to go on where the kernel stopped.
@@ -83,7 +113,7 @@ pub struct Miss {
 pub struct Page {
     pub kind: u32,
     /// With `time`, names the sample.
-    pub cpu: u32,
+    pub lane: u32,
     pub time: u64,
     pub address: u64,
     pub words: [u64; PAGE_SIZE / 8],
@@ -122,22 +152,37 @@ impl CgroupPath {
 pub enum Record<'a> {
     Cgroup(&'a CgroupPaths),
     Page(&'a Page),
-    Sample { miss: Option<&'a Miss>, sample: &'a Sample, kernel: &'a [u64], user: &'a [u64] },
+    Wait(&'a Wait),
+    Sample {
+        context: Option<&'a Context>,
+        miss: Option<&'a Miss>,
+        sample: &'a Sample,
+        kernel: &'a [u64],
+        user: &'a [u64],
+    },
 }
 
 impl<'a> Record<'a> {
     /// The bytes must be aligned to 8, as they are in the ring.
     pub fn parse(mut bytes: &'a [u8]) -> Option<Self> {
-        let miss = match u32::from_ne_bytes(*bytes.first_chunk()?) {
+        let (context, miss) = match u32::from_ne_bytes(*bytes.first_chunk()?) {
             PAGE => return take(&mut bytes).map(Self::Page),
             CGROUP => return take(&mut bytes).map(Self::Cgroup),
-            MISS => Some(take(&mut bytes)?),
-            _ => None,
+            WAIT => return take(&mut bytes).map(Self::Wait),
+            CONTEXT => (Some(take(&mut bytes)?), Some(take(&mut bytes)?)),
+            MISS => (None, Some(take(&mut bytes)?)),
+            _ => (None, None),
         };
         let sample: &Sample = take(&mut bytes)?;
         let frames = bytemuck::try_cast_slice(bytes).ok()?;
         let (kernel, user) = frames.split_at_checked(sample.kernel_frames as usize)?;
-        Some(Self::Sample { miss, sample, kernel, user })
+        Some(Self::Sample {
+            context,
+            miss: miss.filter(|_| sample.is_miss()),
+            sample,
+            kernel,
+            user,
+        })
     }
 }
 

@@ -1,4 +1,4 @@
-//! What the agent fixes before it loads the program.
+//! What the agent tells the program.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -38,6 +38,13 @@ pub struct Offsets {
     pub folder_id: u32,
     pub folder_name: u32,
     pub folder_parent: u32,
+    pub task_state: u32,
+    /// Both are 0 if the kernel has no CPU quotas.
+    pub task_run_queue: u32,
+    pub queue_throttled: u32,
+    /// The first counter of resident pages, and the distance to the next.
+    pub mm_resident: u32,
+    pub resident_stride: u32,
 }
 
 /// A task is sampled if any of the choices takes it, or if none is made.
@@ -52,6 +59,29 @@ pub struct Settings {
     pub ring_size: u32,
     /// Where return addresses keep their signature, without the low 32 bits.
     pub signature_bits: u32,
+}
+
+/// Set in the period of a snapshot's events, and in no other.
+pub const SNAPSHOT_MARK: u64 = 1;
+/// The most cgroups of a container that a snapshot covers.
+pub const SNAPSHOT_CGROUPS: usize = 8;
+
+/// What changes while the program runs.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
+pub struct Orders {
+    /// Of the clock, in nanoseconds. The other types keep pace with it.
+    pub period: u64,
+    pub snapshot: SnapshotTarget,
+}
+
+/// All but one are zero.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
+pub struct SnapshotTarget {
+    pub pid: u64,
+    pub trace: [u64; 2],
+    pub cgroups: [u64; SNAPSHOT_CGROUPS],
 }
 
 /// What the agent knows about the thread that runs `meet_agent`. The program finds the same at its

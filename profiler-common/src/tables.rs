@@ -23,9 +23,10 @@ pub const RUNTIME_WAYS: usize = 8;
 /// In the place of a setup's ID, for a runtime that is still starting.
 pub const RUNTIME_PENDING: u64 = 1;
 const RUNTIME_BUCKETS: usize = 1 << 5;
+const CONTEXTS: usize = 1 << 8;
 const EXECUTABLES: usize = 1 << 8;
 const CGROUP_BUCKETS: usize = 1 << 8;
-const CACHE_ENTRIES: usize = 1 << 12;
+const CACHE_ENTRIES: usize = 1 << 14;
 
 /// A word that another CPU may be reading or writing.
 #[repr(transparent)]
@@ -112,7 +113,8 @@ pub struct Process {
     pub excluded_in: Shared<u64>,
     /// The ID of its runtime's setup, or 0.
     pub runtime: Shared<u64>,
-    _spare: Shared<u64>,
+    /// The bytes of a [`crate::context::Whereabouts`].
+    pub context: Shared<u64>,
     pub mappings: [Mapping; PROCESS_MAPPINGS],
 }
 
@@ -180,6 +182,8 @@ pub struct Tables {
     cache: [CacheEntry; CACHE_ENTRIES],
     runtimes: [RuntimeBucket; RUNTIME_BUCKETS],
     executables: [CacheEntry; EXECUTABLES],
+    /// By token. They hold while a process is out of the table.
+    contexts: [CacheEntry; CONTEXTS],
 }
 
 impl Tables {
@@ -207,6 +211,17 @@ impl Tables {
     #[inline(always)]
     pub fn runtime_of_executable(&self, key: u64) -> &CacheEntry {
         &self.executables[spread(key, EXECUTABLES)]
+    }
+
+    /// As in [`Process::context`].
+    #[inline(always)]
+    pub fn whereabouts(&self, token: u64) -> u64 {
+        self.contexts[spread(token, CONTEXTS)].get(token).unwrap_or(0)
+    }
+
+    pub fn set_whereabouts(&self, token: u64, whereabouts: u64) {
+        self.contexts[spread(token, CONTEXTS)].set(token, whereabouts);
+        self.process(token).inspect(|(process, _)| process.context.set(whereabouts));
     }
 
     /// Returns false, and clears the setup, if the tables lack it.
@@ -304,7 +319,7 @@ fn search(chunk: &Chunk, stretch: &Stretch, offset: u64) -> u32 {
 
 /// An index below `size`, a power of two, by Fibonacci hashing.
 #[inline(always)]
-fn spread(key: u64, size: usize) -> usize {
+pub fn spread(key: u64, size: usize) -> usize {
     (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - size.ilog2())) as usize
 }
 

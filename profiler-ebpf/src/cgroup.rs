@@ -46,15 +46,22 @@ impl Cgroups {
 
     #[inline(always)]
     pub fn send_paths(self, key: u64) -> Option<()> {
-        let mut entry = SAMPLES.reserve::<CgroupPaths>(0)?;
-        // SAFETY: the entry has room for the record, of which any bytes are valid.
-        let record = unsafe { &mut *entry.as_mut_ptr() };
-        (record.kind, record.key) = (record::CGROUP, key);
-        write_path(self.0[0], &mut record.paths[0]);
-        write_path(self.0[1], &mut record.paths[1]);
-        entry.submit(BPF_RB_NO_WAKEUP.into());
-        Some(())
+        (send_cgroup_paths(self.0[0], self.0[1], key) != 0).then_some(())
     }
+}
+
+/// Returns 0 if the ring is full. A global function, which the verifier checks once.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn send_cgroup_paths(v2_folder: u64, v1_folder: u64, key: u64) -> u32 {
+    let Some(mut entry) = SAMPLES.reserve::<CgroupPaths>(0) else { return 0 };
+    // SAFETY: the entry has room for the record, of which any bytes are valid.
+    let record = unsafe { &mut *entry.as_mut_ptr() };
+    (record.kind, record.key) = (record::CGROUP, key);
+    write_path(v2_folder, &mut record.paths[0]);
+    write_path(v1_folder, &mut record.paths[1]);
+    entry.submit(BPF_RB_NO_WAKEUP.into());
+    1
 }
 
 #[inline(always)]

@@ -1,7 +1,7 @@
 //! Copies the part of a stack that the kernel could not walk.
 
 use crate::go::{self, GoThread};
-use crate::maps::{SAMPLES, Scratch, ring_size, ring_used};
+use crate::maps::{self, SAMPLES, Scratch, ring_size, ring_used};
 use crate::task::Task;
 use crate::walk::CurrentThread;
 use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
@@ -21,7 +21,17 @@ const MAX_STACK: u64 = 64 << 20;
 
 /// Sends the stack page by page, and completes the miss record.
 #[inline(always)]
-pub fn send_stack(task: Task, scratch: &mut Scratch) {
+pub fn send_stack(scratch: &mut Scratch) {
+    // The compiler must not keep any of it in registers while the function finds it by its key.
+    copy_stack(core::hint::black_box(&mut *scratch).key);
+    core::hint::black_box(scratch);
+}
+
+/// A global function, which the verifier checks once.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn copy_stack(scratch_key: u32) -> u32 {
+    let (task, Some(scratch)) = (Task::current(), maps::scratch(scratch_key)) else { return 0 };
     let miss = &mut scratch.miss;
     miss.kind = record::MISS;
     miss.thread_pointer = task.thread_pointer();
@@ -41,6 +51,7 @@ pub fn send_stack(task: Task, scratch: &mut Scratch) {
     let pages = wanted.min(room).min(MAX_PAGES);
     scratch.miss.capped = u32::from(pages < wanted);
     send(scratch, first, pages);
+    0
 }
 
 /// The pages that one copy may take. Copies leave the ring's last eighth to the samples themselves.
@@ -88,29 +99,29 @@ fn send_go_pages(scratch: &Scratch) -> u64 {
 
 #[inline(always)]
 fn send(Scratch { sample, .. }: &Scratch, first: u64, count: u64) {
-    send_pages(sample.cpu, sample.time, first, count);
+    send_pages(sample.lane(), sample.time, first, count);
 }
 
 /// A global function, whose loop the verifier checks once, and not for each way that leads to it.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn send_pages(cpu: u32, time: u64, first: u64, count: u64) -> i32 {
+extern "C" fn send_pages(lane: u32, time: u64, first: u64, count: u64) -> i32 {
     let count = core::hint::black_box(count);
     for index in (0..MAX_PAGES).take_while(|index| *index < count) {
-        send_page(cpu, time, first.wrapping_add(index * PAGE));
+        send_page(lane, time, first.wrapping_add(index * PAGE));
     }
     0
 }
 
 /// A page that was never touched cannot be read, and is left out.
 #[inline(always)]
-fn send_page(cpu: u32, time: u64, address: u64) {
+fn send_page(lane: u32, time: u64, address: u64) {
     let Some(mut entry) = SAMPLES.reserve::<Page>(0) else { return };
     let page = entry.as_mut_ptr();
     // SAFETY: `page` points to room for a `Page`, and the helper checks the source.
     let status = unsafe {
         (*page).kind = record::PAGE;
-        (*page).cpu = cpu;
+        (*page).lane = lane;
         (*page).time = time;
         (*page).address = address;
         bpf_probe_read_user((&raw mut (*page).words).cast(), PAGE_SIZE as u32, address as _)

@@ -4,32 +4,63 @@
 #![no_main]
 
 mod cgroup;
+mod context;
 mod copy;
 mod go;
+mod growth;
 mod maps;
 mod meeting;
+mod off_cpu;
+mod pace;
 mod runtime;
 mod sample;
+mod snapshot;
 mod task;
 mod walk;
 
 use aya_ebpf::helpers::bpf_snprintf;
-use aya_ebpf::macros::perf_event;
-use aya_ebpf::programs::PerfEventContext;
+use aya_ebpf::macros::{perf_event, raw_tracepoint};
+use aya_ebpf::programs::{PerfEventContext, RawTracePointContext};
+use profiler_common::record::sample_type::CPU;
 use profiler_common::settings::{Meeting, SYMBOL_SIZE};
 
 /// Returning 0 keeps the perf event from writing a sample of its own.
 #[perf_event]
 fn sample_unwinding(context: PerfEventContext) -> u32 {
-    sample::take::<true>(&context);
+    sample::take::<true, CPU>(&context, snapshot::period(&context));
     0
 }
 
 /// For kernels without `bpf_loop`, which refuse a program that could reach its callback.
 #[perf_event]
 fn sample_copying(context: PerfEventContext) -> u32 {
-    sample::take::<false>(&context);
+    sample::take::<false, CPU>(&context, snapshot::period(&context));
     0
+}
+
+#[raw_tracepoint]
+fn switch_unwinding(context: RawTracePointContext) {
+    off_cpu::switch::<true>(&context);
+}
+
+#[raw_tracepoint]
+fn switch_copying(context: RawTracePointContext) {
+    off_cpu::switch::<false>(&context);
+}
+
+#[raw_tracepoint]
+fn wake(context: RawTracePointContext) {
+    off_cpu::wake(&context);
+}
+
+#[raw_tracepoint]
+fn growth_unwinding(context: RawTracePointContext) {
+    growth::count::<true>(&context);
+}
+
+#[raw_tracepoint]
+fn growth_copying(context: RawTracePointContext) {
+    growth::count::<false>(&context);
 }
 
 /// Run by the agent at its start. Returns 1 if the offsets fit the kernel.

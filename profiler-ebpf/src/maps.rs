@@ -1,12 +1,17 @@
 //! The program's maps and globals. The agent sets the sizes that depend on the host.
 
+use crate::growth::Counter;
+use crate::off_cpu::{Place, Stop};
 use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_RB_AVAIL_DATA};
+use aya_ebpf::helpers::generated::bpf_ktime_get_ns;
 use aya_ebpf::macros::map;
-use aya_ebpf::maps::{Array, CgroupArray, HashMap, PerCpuArray, RingBuf};
+use aya_ebpf::maps::{Array, CgroupArray, HashMap, LruHashMap, PerCpuArray, RingBuf};
+use profiler_common::context::Context;
 use profiler_common::record::{Miss, Sample};
 use profiler_common::runtime::{ListCursor, Setup};
-use profiler_common::settings::{MAX_CGROUPS, SYMBOL_SIZE, Settings};
+use profiler_common::settings::{MAX_CGROUPS, Orders, SYMBOL_SIZE, Settings};
 use profiler_common::tables::{Chunk, Process, Shared, Tables};
+use profiler_common::wait::Wait;
 use profiler_common::{MAX_KERNEL_FRAMES, MAX_USER_WORDS};
 
 #[map]
@@ -19,26 +24,54 @@ pub static CHUNKS: Array<Chunk> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 pub static CHOSEN_PIDS: HashMap<u32, u8> = HashMap::with_max_entries(1, 0);
 #[map]
 pub static CHOSEN_CGROUPS: CgroupArray = CgroupArray::with_max_entries(MAX_CGROUPS, 0);
-/// Samples that found the ring full.
+/// Samples that found the ring full, under the keys of `SCRATCH`.
 #[map]
 pub static LOST: PerCpuArray<u64> = PerCpuArray::with_max_entries(1, 0);
 #[map]
 pub static SYMBOL: Array<[u8; SYMBOL_SIZE]> = Array::with_max_entries(1, 0);
 #[map]
+pub static ORDERS: Array<Orders> = Array::with_max_entries(1, 0);
+/// By the address of the task.
+#[map]
+pub static WAITS: HashMap<u64, Wait> = HashMap::with_max_entries(1, 0);
+#[map]
+pub static PLACES: Array<Place> = Array::with_max_entries(1, 0);
+/// By their addresses.
+#[map]
+pub static COUNTERS: LruHashMap<u64, Counter> = LruHashMap::with_max_entries(1, 0);
+/// One for each program that takes samples.
+#[map]
 pub static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(1, 0);
 
-/// The record being built. It is sent from `miss` or from `sample` on.
+/// The record being built. It is sent from `context`, `miss` or `sample` on.
 #[repr(C)]
 pub struct Scratch {
     /// Its own key in `SCRATCH`.
     pub key: u32,
     /// Of the process, in nanoseconds.
     pub age: u64,
+    /// When the samples that the program has taken on this CPU will have been paid off.
+    pub paid_at: u64,
+    pub stop: Stop,
     pub list: ListCursor,
     pub runtime: Setup,
+    pub context: Context,
     pub miss: Miss,
     pub sample: Sample,
     pub frames: [u64; MAX_KERNEL_FRAMES + MAX_USER_WORDS],
+}
+
+#[inline(always)]
+pub fn scratch<'a>(key: u32) -> Option<&'a mut Scratch> {
+    // SAFETY: the value belongs to one program on this CPU, and the kernel does not nest a program in
+    // itself. A caller leaves it alone while a function that it calls has it.
+    unsafe { SCRATCH.get_ptr_mut(key)?.as_mut() }
+}
+
+#[inline(always)]
+pub fn now() -> u64 {
+    // SAFETY: the helper has no preconditions.
+    unsafe { bpf_ktime_get_ns() }
 }
 
 /// What a walk needs at each frame.

@@ -1,18 +1,18 @@
 //! The sampling routine.
 
 use crate::cgroup::Cgroups;
-use crate::maps::{LOST, SAMPLES, SCRATCH, STATE, Scratch, TABLES, ring_size, ring_used};
+use crate::maps::{LOST, SAMPLES, STATE, Scratch, TABLES, now, ring_size, ring_used};
 use crate::task::Task;
-use crate::{copy, runtime, walk};
+use crate::{context, copy, maps, runtime, snapshot, walk};
+use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::{BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
 use aya_ebpf::helpers::generated::{
-    bpf_get_current_comm, bpf_get_smp_processor_id, bpf_get_stack, bpf_ktime_get_ns,
-    bpf_ringbuf_output,
+    bpf_get_current_comm, bpf_get_smp_processor_id, bpf_get_stack, bpf_ringbuf_output,
 };
-use aya_ebpf::programs::PerfEventContext;
 use core::mem::offset_of;
 use profiler_common::arch::Registers;
-use profiler_common::record::{self, KERNEL_CGROUP, Miss, Sample, ending};
+use profiler_common::record::sample_type::{CPU, SNAPSHOT};
+use profiler_common::record::{self, KERNEL_CGROUP, ending};
 use profiler_common::runtime::RawFrame;
 use profiler_common::step::Cursor;
 use profiler_common::tables::{Process, RUNTIME_PENDING, Tables};
@@ -41,25 +41,35 @@ const EXCLUDED: u64 = 0;
 /// The age, in nanoseconds, from which a process is old.
 const OLD: u64 = 5_000_000_000;
 
-/// `UNWIND` is set on kernels that have `bpf_loop`.
+/// Returns whether a sample was sent. `UNWIND` is set on kernels that have `bpf_loop`. The event is the
+/// clock's if the type is `CPU`, and with a value a snapshot's. Any other is a tracepoint.
 #[inline(always)]
-pub fn take<const UNWIND: bool>(context: &PerfEventContext) -> Option<()> {
+pub fn take<const UNWIND: bool, const TYPE: u32>(
+    event: &impl EbpfContext,
+    value: u32,
+) -> Option<()> {
     let task = Task::current();
     let (pid, tid) = task.visible_ids()?;
     if !task.is_chosen(pid) {
         return None;
     }
-    // SAFETY: the value belongs to this CPU, on which the kernel does not nest perf programs.
-    let scratch = unsafe { SCRATCH.get_ptr_mut(0)?.as_mut() }?;
-    let registers = &mut scratch.miss.registers;
-    copy_registers(context, registers);
-    if tid == 0 && !task.is_interrupted(registers.0[Registers::SP]) {
+    let scratch = maps::scratch(TYPE)?;
+    if TYPE == CPU {
+        let registers = &mut scratch.miss.registers;
+        copy_registers(event, registers);
+        if tid == 0 && !task.is_interrupted(registers.0[Registers::SP]) {
+            return None;
+        }
+    } else if task.flags()?.kernel_thread() {
         return None;
     }
 
+    scratch.key = TYPE;
+    scratch.sample.value = value;
+    scratch.sample.sample_type = if TYPE == CPU { SNAPSHOT * value.min(1) } else { TYPE } as u16;
     begin(scratch, pid, tid);
     let tables = TABLES.get(0)?;
-    let Some(patience) = identify(task, tables, scratch) else { return count_lost() };
+    let Some(patience) = identify(task, tables, scratch) else { return count_lost(TYPE) };
     // The verifier refuses the undefined registers that a `None` would leave.
     let (process, serial) =
         tables.process(scratch.sample.token).unwrap_or((&tables.processes[0], 0));
@@ -68,13 +78,21 @@ pub fn take<const UNWIND: bool>(context: &PerfEventContext) -> Option<()> {
     if patience == EXCLUDED || (is_known && process.excluded_in.get() == scratch.sample.cgroup) {
         return None;
     }
+    if TYPE == CPU
+        && core::hint::black_box(&*scratch).sample.value != 0
+        && snapshot::snapshot_wants_process(process.context.get()) == 0
+    {
+        return None;
+    }
     let patience = if is_known { patience::ENDLESS } else { patience };
-    let Some(patience) = add_stacks::<UNWIND>(context, task, scratch, tables, process, patience)
-    else {
-        aya_log_ebpf::debug!(context, "the task of thread {} cannot be read", tid);
-        return count_lost();
-    };
-    send(scratch, patience)
+    match add_stacks::<UNWIND, TYPE>(event, task, scratch, tables, process, patience) {
+        Some(EXCLUDED) => None,
+        Some(patience) => send(scratch, patience),
+        None => {
+            aya_log_ebpf::debug!(event, "the task of thread {} cannot be read", tid);
+            count_lost(TYPE)
+        }
+    }
 }
 
 /// Sets the sample's token and cgroup. Returns how long it can wait if its process is unknown.
@@ -100,7 +118,7 @@ fn identify(task: Task, tables: &Tables, scratch: &mut Scratch) -> Option<u64> {
 }
 
 #[inline(always)]
-fn copy_registers(context: &PerfEventContext, into: &mut Registers) {
+fn copy_registers(event: &impl EbpfContext, into: &mut Registers) {
     // The verifier only allows reads of the context at constant offsets.
     macro_rules! copy {
         ($($index:literal)+) => {$(
@@ -108,7 +126,7 @@ fn copy_registers(context: &PerfEventContext, into: &mut Registers) {
                 *word = match Registers::SAMPLED & (1 << $index) {
                     0 => 0,
                     // SAFETY: the context starts with the interrupted registers.
-                    _ => unsafe { context.ctx.cast::<u64>().add($index).read_volatile() },
+                    _ => unsafe { event.as_ptr().cast::<u64>().add($index).read_volatile() },
                 };
             }
         )+};
@@ -130,18 +148,19 @@ fn begin(Scratch { sample, .. }: &mut Scratch, pid: u32, tid: u32) {
     sample.listed_words = 0;
     sample.list_ending = ending::ROOT;
     sample.runtime = 0;
+    sample.has_context = 0;
+    sample.time = now();
     // SAFETY: the helpers have no preconditions, but for the size of the name's buffer.
     unsafe {
         sample.cpu = bpf_get_smp_processor_id();
-        sample.time = bpf_ktime_get_ns();
         bpf_get_current_comm(sample.thread_name.as_mut_ptr().cast(), 16);
     }
 }
 
 /// Returns how long the sample can wait for the agent.
 #[inline(always)]
-fn add_stacks<const UNWIND: bool>(
-    context: &PerfEventContext,
+fn add_stacks<const UNWIND: bool, const TYPE: u32>(
+    event: &impl EbpfContext,
     task: Task,
     scratch: &mut Scratch,
     tables: &Tables,
@@ -149,8 +168,8 @@ fn add_stacks<const UNWIND: bool>(
     mut patience: u64,
 ) -> Option<u64> {
     let mut has_user_stack = true;
-    if !scratch.miss.registers.in_user_mode() {
-        add_kernel_stack(context, scratch);
+    if TYPE != CPU || !scratch.miss.registers.in_user_mode() {
+        add_kernel_stack::<TYPE>(event, scratch);
         let flags = task.flags()?;
         if flags.kernel_thread() {
             return Some(patience::ENDLESS);
@@ -166,6 +185,10 @@ fn add_stacks<const UNWIND: bool>(
 
     if !has_user_stack {
         return Some(patience);
+    }
+
+    if !context::add(scratch, process.context.get()) {
+        return Some(EXCLUDED);
     }
 
     scratch.miss.cursor = Cursor::at_leaf(&scratch.miss.registers);
@@ -193,11 +216,11 @@ fn add_stacks<const UNWIND: bool>(
         if !matches!(scratch.sample.ending, ending::ROOT | ending::UNKNOWN_RULE) {
             patience = patience.min(patience::LONG);
         }
-        if !is_miss(&scratch.sample) {
+        if !scratch.sample.is_miss() {
             return Some(patience);
         }
     }
-    copy::send_stack(task, scratch);
+    copy::send_stack(scratch);
     Some(if scratch.miss.capped != 0 { patience::SHORT } else { patience })
 }
 
@@ -218,22 +241,17 @@ fn choose_runtime(task: Task, scratch: &mut Scratch, tables: &Tables, process: &
 }
 
 #[inline(always)]
-fn add_kernel_stack(context: &PerfEventContext, scratch: &mut Scratch) {
+fn add_kernel_stack<const TYPE: u32>(event: &impl EbpfContext, scratch: &mut Scratch) {
     let room = (MAX_KERNEL_FRAMES as u32 - 1) * 8;
     // SAFETY: the frames have that much room.
     let size =
-        unsafe { bpf_get_stack(context.ctx.cast(), scratch.frames.as_mut_ptr().cast(), room, 0) };
+        unsafe { bpf_get_stack(event.as_ptr(), scratch.frames.as_mut_ptr().cast(), room, 0) };
     if size > 0 {
         scratch.sample.kernel_frames = size as u32 / 8;
-    } else {
+    } else if TYPE == CPU {
         scratch.frames[0] = scratch.miss.registers.0[Registers::PC];
         scratch.sample.kernel_frames = 1;
     }
-}
-
-#[inline(always)]
-fn is_miss(sample: &Sample) -> bool {
-    sample.ending >= ending::UNKNOWN_PROCESS
 }
 
 #[inline(always)]
@@ -249,28 +267,25 @@ fn send(scratch: &mut Scratch, mut patience: u64) -> Option<()> {
         flags = BPF_RB_FORCE_WAKEUP;
     }
 
-    // SAFETY: the helper has no preconditions.
-    scratch.sample.cost = unsafe { bpf_ktime_get_ns() }.wrapping_sub(scratch.sample.time);
+    scratch.sample.cost = now().wrapping_sub(scratch.sample.time);
     let frames = u64::from(scratch.sample.kernel_frames) + u64::from(scratch.sample.user_words);
     let frames = core::hint::black_box(frames).min((MAX_KERNEL_FRAMES + MAX_USER_WORDS) as u64);
-    let size = size_of::<Sample>() as u64 + frames * 8;
-    let ring = (&raw const SAMPLES).cast_mut().cast();
-    let miss = is_miss(&scratch.sample);
-    let start = (&raw mut *scratch).wrapping_byte_add(offset_of!(Scratch, miss)).cast::<Miss>();
-    // SAFETY: the miss, the sample and its frames lie one behind the other in the scratch space.
-    let status = unsafe {
-        if miss {
-            bpf_ringbuf_output(ring, start.cast(), size_of::<Miss>() as u64 + size, flags.into())
-        } else {
-            bpf_ringbuf_output(ring, start.add(1).cast(), size, flags.into())
-        }
+    let end = offset_of!(Scratch, frames) as u64 + frames * 8;
+    let start = match &scratch.sample {
+        sample if sample.has_context != 0 => offset_of!(Scratch, context),
+        sample if sample.is_miss() => offset_of!(Scratch, miss),
+        _ => offset_of!(Scratch, sample),
     };
-    if status == 0 { Some(()) } else { count_lost() }
+    let ring = (&raw const SAMPLES).cast_mut().cast();
+    let record = (&raw mut *scratch).wrapping_byte_add(start).cast();
+    // SAFETY: the parts of the record lie one behind the other in the scratch space.
+    let status = unsafe { bpf_ringbuf_output(ring, record, end - start as u64, flags.into()) };
+    if status == 0 { Some(()) } else { count_lost(scratch.key) }
 }
 
 #[inline(always)]
-fn count_lost() -> Option<()> {
-    // SAFETY: the value belongs to this CPU, on which the kernel does not nest perf programs.
-    unsafe { *LOST.get_ptr_mut(0)? += 1 };
+pub fn count_lost(scratch_key: u32) -> Option<()> {
+    // SAFETY: as for the scratch record.
+    unsafe { *LOST.get_ptr_mut(scratch_key)? += 1 };
     None
 }

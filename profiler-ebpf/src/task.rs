@@ -25,13 +25,48 @@ pub fn read<T>(base: u64, offset: u32) -> Option<T> {
 }
 
 #[derive(Clone, Copy)]
-pub struct Task(u64);
+pub struct Task(pub u64);
 
 impl Task {
     #[inline(always)]
     pub fn current() -> Self {
         // SAFETY: the helper has no preconditions.
         Self(unsafe { bpf_get_current_task() })
+    }
+
+    /// Whether the running task is that of an idle CPU.
+    #[inline(always)]
+    pub fn is_idle() -> bool {
+        bpf_get_current_pid_tgid() == 0
+    }
+
+    #[inline(always)]
+    pub fn state(self) -> Option<u32> {
+        read(self.0, setting!(offsets.task_state))
+    }
+
+    /// Whether its cgroup, or one above, has used up its CPU quota.
+    #[inline(always)]
+    pub fn is_throttled(self) -> bool {
+        let count = |queue| read::<u32>(queue, setting!(offsets.queue_throttled));
+        setting!(offsets.queue_throttled) != 0
+            && read(self.0, setting!(offsets.task_run_queue)).and_then(count).unwrap_or(0) != 0
+    }
+
+    /// A hash of the program counter and the stack pointer with which it entered the kernel.
+    #[inline(always)]
+    pub fn user_place(self) -> Option<u64> {
+        const FIRST: usize =
+            if Registers::PC < Registers::SP { Registers::PC } else { Registers::SP };
+        const COUNT: usize = Registers::PC.abs_diff(Registers::SP) + 1;
+        let offset = STATE.registers_in_stack.get() + 8 * FIRST as u32;
+        let words: [u64; COUNT] = read(self.kernel_stack()?, offset)?;
+        Some(words[0].rotate_left(24) ^ words[COUNT - 1])
+    }
+
+    #[inline(always)]
+    pub fn address_space(self) -> Option<u64> {
+        read(self.0, setting!(offsets.task_mm))
     }
 
     #[inline(always)]
@@ -162,16 +197,14 @@ impl Task {
     /// A number that all processes of one executable share.
     #[inline(always)]
     pub fn executable(self) -> Option<u64> {
-        let file = read(read(self.0, setting!(offsets.task_mm))?, setting!(offsets.mm_executable))?;
+        let file = read(self.address_space()?, setting!(offsets.mm_executable))?;
         read(file, setting!(offsets.file_inode))
     }
 
     /// The top of the main thread's stack.
     #[inline(always)]
     pub fn start_of_stack(self) -> u64 {
-        read(self.0, setting!(offsets.task_mm))
-            .and_then(|mm| read(mm, setting!(offsets.mm_start_stack)))
-            .unwrap_or(0)
+        self.address_space().and_then(|mm| read(mm, setting!(offsets.mm_start_stack))).unwrap_or(0)
     }
 }
 

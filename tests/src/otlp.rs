@@ -2,7 +2,9 @@
 
 pub use opentelemetry_proto::tonic::collector::profiles::v1development::ExportProfilesServiceRequest as Request;
 use opentelemetry_proto::tonic::common::v1::{AnyValue, KeyValue, any_value};
-use opentelemetry_proto::tonic::profiles::v1development::{Profile, ProfilesDictionary};
+use opentelemetry_proto::tonic::profiles::v1development::{
+    Profile, ProfilesDictionary, ScopeProfiles,
+};
 use prost::Message;
 use std::collections::{BTreeMap, HashSet};
 use std::rc::Rc;
@@ -30,6 +32,10 @@ pub struct Sample {
     pub times: Vec<u64>,
     /// The sum of its values, if it has any.
     pub total: usize,
+    /// The name of its profile's sample type, or "snapshot".
+    pub kind: String,
+    /// The trace's and the span's ID.
+    pub link: Option<(Vec<u8>, Vec<u8>)>,
 }
 
 impl Sample {
@@ -109,8 +115,15 @@ fn indexed(dictionary: &ProfilesDictionary, indices: &[i32]) -> Attributes {
     }))
 }
 
+fn source(scope: &ScopeProfiles) -> Option<String> {
+    let mut attributes = scope.scope.iter().flat_map(|scope| &scope.attributes);
+    attributes
+        .find(|pair| pair.key == "profiling.instrumentation.source")
+        .map(|pair| text(&pair.value))
+}
+
 /// Panics on an index that is out of range.
-pub fn samples(request: &Request) -> Vec<Sample> {
+pub fn samples<'a>(request: &'a Request) -> Vec<Sample> {
     let dictionary = request.dictionary.as_ref().unwrap();
     let string = |index: i32| dictionary.string_table[index as usize].clone();
     let locations = dictionary.location_table.iter().map(|location| {
@@ -133,17 +146,35 @@ pub fn samples(request: &Request) -> Vec<Sample> {
     let mut samples = Vec::new();
     for of_resource in &request.resource_profiles {
         let resource = Rc::new(inline(&of_resource.resource.as_ref().unwrap().attributes));
-        let profiles = of_resource.scope_profiles.iter().flat_map(|scope| &scope.profiles);
-        samples.extend(profiles.flat_map(|profile| &profile.samples).map(|sample| {
-            let stack = &dictionary.stack_table[sample.stack_index as usize].location_indices;
-            Sample {
-                resource: resource.clone(),
-                attributes: indexed(dictionary, &sample.attribute_indices),
-                locations: stack.iter().map(|index| locations[*index as usize].clone()).collect(),
-                times: sample.timestamps_unix_nano.clone(),
-                total: sample.values.iter().sum::<i64>() as usize,
-            }
-        }));
+        let of_scope = |scope: &'a ScopeProfiles| {
+            let is_snapshot = source(scope).is_some_and(|source| source == "snapshot");
+            scope.profiles.iter().flat_map(move |profile| {
+                let name = string(profile.sample_type.unwrap_or_default().type_strindex);
+                let kind = if is_snapshot { "snapshot".into() } else { name };
+                profile.samples.iter().map(move |sample| (sample, kind.clone()))
+            })
+        };
+        samples.extend(of_resource.scope_profiles.iter().flat_map(of_scope).map(
+            |(sample, kind)| {
+                let link = dictionary
+                    .link_table
+                    .get(sample.link_index as usize)
+                    .filter(|_| sample.link_index != 0);
+                let stack = &dictionary.stack_table[sample.stack_index as usize].location_indices;
+                Sample {
+                    resource: resource.clone(),
+                    attributes: indexed(dictionary, &sample.attribute_indices),
+                    locations: stack
+                        .iter()
+                        .map(|index| locations[*index as usize].clone())
+                        .collect(),
+                    times: sample.timestamps_unix_nano.clone(),
+                    total: sample.values.iter().sum::<i64>() as usize,
+                    kind,
+                    link: link.map(|link| (link.trace_id.clone(), link.span_id.clone())),
+                }
+            },
+        ));
     }
     samples
 }
@@ -210,6 +241,9 @@ pub fn assert_conforms(request: &Request) {
             );
         }
     }
+    assert!(
+        tables.link_table.iter().skip(1).all(|l| (l.trace_id.len(), l.span_id.len()) == (16, 8))
+    );
     assert!(tables.function_table.iter().skip(1).all(|function| function.name_strindex != 0));
 }
 
@@ -225,32 +259,53 @@ fn check_resources(request: &Request) {
         );
         assert!(!attributes.contains_key("process.pid"));
         assert!(seen.insert(attributes), "a resource comes twice");
-        let [of_scope] = &of_resource.scope_profiles[..] else { panic!("not one scope") };
-        let scope = of_scope.scope.as_ref().unwrap();
-        assert_eq!(
-            (scope.name.as_str(), scope.version.as_str()),
-            ("ebpf-profiler-agent", env!("CARGO_PKG_VERSION"))
-        );
-        assert_eq!(inline(&scope.attributes)["profiling.instrumentation.source"], "continuous");
-        for url in [&of_resource.schema_url, &of_scope.schema_url] {
-            assert!(url.starts_with("https://opentelemetry.io/schemas/1."));
+        let sources: Vec<_> = of_resource.scope_profiles.iter().flat_map(source).collect();
+        assert!(["continuous", "snapshot", "continuous snapshot"].contains(&&*sources.join(" ")));
+        assert_eq!(sources.len(), of_resource.scope_profiles.len());
+        for (of_scope, source) in of_resource.scope_profiles.iter().zip(sources) {
+            let scope = of_scope.scope.as_ref().unwrap();
+            assert_eq!(
+                (scope.name.as_str(), scope.version.as_str()),
+                ("ebpf-profiler-agent", env!("CARGO_PKG_VERSION"))
+            );
+            for url in [&of_resource.schema_url, &of_scope.schema_url] {
+                assert!(url.starts_with("https://opentelemetry.io/schemas/1."));
+            }
+            let tables = request.dictionary.as_ref().unwrap();
+            let types = Vec::from_iter(of_scope.profiles.iter().map(|p| type_of(p, tables)));
+            // Only snapshots can differ in nothing but their periods.
+            let follows =
+                |a: &usize, b: &usize| if source == "snapshot" { a + b == 0 } else { a < b };
+            assert!(!types.is_empty() && types.is_sorted_by(follows), "{types:?}");
         }
-        assert_eq!(of_scope.profiles.len(), 1);
     }
 }
 
-fn check_profile(profile: &Profile, tables: &ProfilesDictionary) {
+/// Its place among the types, in the order in which they must come.
+fn type_of(profile: &Profile, tables: &ProfilesDictionary) -> usize {
+    const TYPES: [[[&str; 2]; 2]; 3] = [
+        [["samples", "count"], ["cpu", "nanoseconds"]],
+        [["off_cpu", "nanoseconds"], ["", ""]],
+        [["memory_growth", "bytes"], ["", ""]],
+    ];
     let types = [profile.sample_type.unwrap(), profile.period_type.unwrap()];
     let words = types.map(|t| {
         [t.type_strindex, t.unit_strindex].map(|i| tables.string_table[i as usize].as_str())
     });
-    assert_eq!(words, [["samples", "count"], ["cpu", "nanoseconds"]]);
-    assert!(profile.period > 0 && profile.duration_nano > 0 && !profile.samples.is_empty());
+    TYPES.iter().position(|known| *known == words).unwrap_or_else(|| panic!("the type {words:?}"))
+}
+
+fn check_profile(profile: &Profile, tables: &ProfilesDictionary) {
+    let is_periodic = type_of(profile, tables) == 0;
+    assert_eq!(profile.period > 0, is_periodic);
+    assert!(profile.duration_nano > 0 && !profile.samples.is_empty());
     assert!(profile.profile_id.len() == 16 && profile.profile_id.iter().any(|byte| *byte != 0));
     let window = profile.time_unix_nano..profile.time_unix_nano + profile.duration_nano;
     let mut identities = HashSet::new();
     for sample in &profile.samples {
-        assert!(sample.values.is_empty() && !sample.timestamps_unix_nano.is_empty());
+        let count = sample.timestamps_unix_nano.len();
+        assert!(count > 0 && sample.values.len() == if is_periodic { 0 } else { count });
+        assert!(sample.values.iter().all(|value| *value > 0));
         assert!(sample.timestamps_unix_nano.iter().all(|time| window.contains(time)));
         let attributes = indexed(tables, &sample.attribute_indices);
         assert!(attributes.contains_key("thread.name"));

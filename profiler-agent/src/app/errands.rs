@@ -6,6 +6,7 @@ use crate::expendable::Expendable;
 use crate::limits::{Budget, Recovery};
 use crate::process::{Inspection, Inspector, Pods};
 use crate::reader::{Opened, RuleClient};
+use crate::snapshot::Order;
 use crate::{clock, lock};
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::event::{EventfdFlags, Timespec};
@@ -28,6 +29,8 @@ pub struct News {
     pub tuning: Option<Tuning>,
     /// Whether the open window should end now.
     pub split: bool,
+    /// Of these, the first counts.
+    pub snapshot: Option<Order>,
 }
 
 /// How other threads reach the sampling thread.

@@ -9,12 +9,13 @@ mod errands;
 mod pipeline;
 mod progress;
 mod sampling;
+mod snapshots;
 
 pub use errands::Errands;
 
 use crate::cli::{Record, Run};
 use crate::deliver::{Delivery, OtlpSink, Queue, Spool, Transport};
-use crate::export::{Output, TopPrinter};
+use crate::export::{Output, Sink, TopPrinter};
 use crate::page::Page;
 use crate::status::{self, Ledger, Listen};
 use anyhow::Result;
@@ -24,7 +25,7 @@ use daemon::Daemon;
 use pipeline::Started;
 use progress::Progress;
 use rustix::process::{Resource, Signal};
-use std::io::{IsTerminal, stderr, stdout};
+use std::io::{IsTerminal, Write, stderr, stdout};
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::signal::unix::{SignalKind, signal};
@@ -65,6 +66,7 @@ pub async fn run(options: Run) -> Result<u8> {
     }
     let pipeline = started.publish(Some(Daemon::new(&options)), Box::new(sinks), ledger)?;
     page.iter().try_for_each(|page| page.start(pipeline.window_splitter()))?;
+    page.iter().for_each(|page| page.offer_snapshots(pipeline.snapshot_taker()));
     let sampling = pipeline.run_until(signals.next());
     let (_, result) = match delivery {
         Some(delivery) => delivery.run(sampling, LAST_DELIVERY).await,
@@ -73,23 +75,25 @@ pub async fn run(options: Run) -> Result<u8> {
     result.map(|()| 0)
 }
 
-fn output(options: &Record, caller: Option<&Caller>) -> Result<Output> {
-    let encoder = options.common.encoder();
-    let output = match &options.output {
-        Some(path) => Output::create(path.clone(), encoder),
-        None if options.command.is_empty() => Output::create_default(Box::new(stdout()), encoder),
-        // Standard output is the command's.
-        None => Output::create_default(Box::new(stderr()), encoder),
-    }?;
-    caller.inspect(|caller| output.give_to(caller.uid, caller.gid));
-    Ok(output)
+fn outputs(options: &Record, caller: Option<&Caller>) -> Result<Vec<Box<dyn Sink>>> {
+    let (encoder, types) = (options.common.encoder(), options.common.sample_types());
+    // Standard output is the command's.
+    let table: Box<dyn Write + Send> =
+        if options.command.is_empty() { Box::new(stdout()) } else { Box::new(stderr()) };
+    let outputs = match &options.output {
+        Some(path) => Output::create(path, encoder, &types)?,
+        None => vec![Output::create_default(table, encoder, types)?],
+    };
+    caller
+        .inspect(|caller| outputs.iter().for_each(|output| output.give_to(caller.uid, caller.gid)));
+    Ok(outputs.into_iter().map(|output| Box::new(output) as _).collect())
 }
 
 pub async fn record(options: Record) -> Result<u8> {
     let mut signals = Signals::new()?;
     let descriptors = rustix::process::getrlimit(Resource::Nofile);
     let caller = Caller::of_sudo();
-    let output = Box::new(output(&options, caller.as_ref())?);
+    let output = Box::new(outputs(&options, caller.as_ref())?);
     let started = Started::new(options.frequency, &options.common, !options.command.is_empty())?;
     let user = caller.as_ref().filter(|_| !options.as_root);
     let start = |(program, arguments)| Command::start(program, arguments, descriptors, user);

@@ -13,6 +13,7 @@ use crate::limits::{Budget, Governor};
 use crate::process::{Filter, PodWatch, Pods};
 use crate::profile::Schedule;
 use crate::sampler::{self, Sampler, Selection};
+use crate::snapshot::Order;
 use crate::status::Ledger;
 use crate::symbolize::{Cache, DebugSources, Debuginfod, Symbolizer};
 use crate::unwind::SharedTables;
@@ -48,7 +49,8 @@ impl Started {
         // Each mapped file of a sampled process takes a descriptor.
         let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
         rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
-        let selection = Selection::new(&options.pids(), &options.cgroup, descendants)?;
+        let mut selection = Selection::new(&options.pids(), &options.cgroup, descendants)?;
+        selection.types = options.sample_types();
         let (mut sampler, tables) = Sampler::load(frequency, selection, options.btf.as_deref())?;
         if !options.trust_kernel {
             sampler.check_for_deadlock()?;
@@ -64,7 +66,7 @@ impl Started {
         let end = options.duration.map_or(u64::MAX, |duration| start + duration.as_nanos() as u64);
         let (epoch_offset, max_bytes) = (clock::epoch_offset(), budget.window);
         let schedule = Schedule { start, epoch_offset, interval: None, end, frequency, max_bytes };
-        sampler.cpus.start()?;
+        sampler.start()?;
         Ok(Self {
             sampler,
             tables,
@@ -158,6 +160,12 @@ impl Pipeline {
     pub fn window_splitter(&self) -> impl Fn() + Send + Sync + use<> {
         let mailbox = self.mailbox.clone();
         move || mailbox.tell(|news| news.split = true)
+    }
+
+    /// A function that hands the sampling thread an order for a snapshot.
+    pub fn snapshot_taker(&self) -> impl Fn(Order) + Send + Sync + use<> {
+        let mailbox = self.mailbox.clone();
+        move |order| mailbox.tell(|news| news.snapshot = news.snapshot.take().or(Some(order)))
     }
 
     /// Returns when the last window is in the sink. The first part is the outcome of `stop`, if that

@@ -3,6 +3,7 @@
 use super::backlog;
 use super::daemon::Supervisor;
 use super::errands::{Errands, News};
+use super::snapshots::Snapshots;
 use crate::clock::{self, MILLISECOND, SECOND};
 use crate::engine::Engine;
 use crate::limits::{Ceiling, Effort, Governor, Setback, usage};
@@ -31,6 +32,7 @@ pub struct Sampling {
     _wall_clock: OwnedFd,
     ceiling: Ceiling,
     last_turn: u64,
+    snapshots: Snapshots,
 }
 
 impl Sampling {
@@ -49,13 +51,24 @@ impl Sampling {
             (totals.last_turn, totals.kernel_bytes) = (Some(clock::now()), sampler.sizes.bytes());
         });
         let (_wall_clock, ceiling, last_turn) = (wall_clock, Ceiling::default(), clock::now());
-        Ok(Self { sampler, errands, governor, windows, ledger, _wall_clock, ceiling, last_turn })
+        Ok(Self {
+            sampler,
+            errands,
+            governor,
+            windows,
+            ledger,
+            _wall_clock,
+            ceiling,
+            last_turn,
+            snapshots: Snapshots::default(),
+        })
     }
 
     /// Runs until the planned end, until it is told to stop, or until all chosen processes have ended.
     pub fn run(mut self, mut engine: Engine, planned_end: u64) {
         let mut supervisor = self.governor.is_some().then(Supervisor::tell_ready);
         let mut settled_at = Some(clock::now() + START_UP);
+        self.look_at_waits(&mut engine, clock::now());
         while !self.errands.is_stopped() && clock::now() < planned_end {
             engine.windows().follow_wall_clock(clock::epoch_offset(), clock::now());
             if let Err(error) = self.sampler.cpus.follow(|fd| self.errands.watch(fd, false)) {
@@ -68,7 +81,8 @@ impl Sampling {
                 self.pass_on(window, self.windows.is_full());
             }
             settled_at.take_if(|time| *time < horizon).inspect(|_| memory::release_code());
-            let process_ended = self.errands.sleep(engine.next_turn().min(planned_end));
+            let wake_at = self.snapshots.steer(&mut self.sampler, &engine).min(planned_end);
+            let process_ended = self.errands.sleep(engine.next_turn().min(wake_at));
             if process_ended && !self.sampler.forget_ended_processes() {
                 log::info!("all chosen processes have ended");
                 break;
@@ -76,7 +90,9 @@ impl Sampling {
         }
 
         drop(supervisor);
-        self.sampler.cpus.stop();
+        let followed_until = clock::now();
+        self.sampler.stop();
+        self.look_at_waits(&mut engine, followed_until);
         self.ledger.update(|totals| totals.last_turn = None);
         let end = clock::now();
         while self.turn(&mut engine) < end + LAST_WAIT && engine.is_waiting() {
@@ -88,6 +104,10 @@ impl Sampling {
     /// Returns the time up to which all has been taken in.
     fn turn(&mut self, engine: &mut Engine) -> u64 {
         self.take_news(engine);
+        let now = clock::now();
+        if engine.lacks_waits(now) {
+            self.look_at_waits(engine, now);
+        }
         let horizon = self.errands.turn(engine, |engine| self.sampler.drain(engine));
         self.sampler.name_kernel_frames(engine);
         if std::mem::replace(&mut self.last_turn, horizon) + STALL < horizon {
@@ -96,8 +116,17 @@ impl Sampling {
         horizon
     }
 
+    fn look_at_waits(&self, engine: &mut Engine, now: u64) {
+        if let Some(threads) = self.sampler.tracepoints.threads() {
+            engine.waits.take_threads(now, threads);
+        }
+    }
+
     fn take_news(&mut self, engine: &mut Engine) {
-        let News { pods, tuning, split } = self.errands.take_news();
+        let News { pods, tuning, split, snapshot } = self.errands.take_news();
+        snapshot
+            .into_iter()
+            .for_each(|order| self.snapshots.start(order, &mut self.sampler, engine));
         pods.into_iter().for_each(|pods| engine.set_pods(pods));
         if let Some((tuning, governor)) = tuning.zip(self.governor.as_mut()) {
             engine.set_filter(tuning.filter);
@@ -118,7 +147,7 @@ impl Sampling {
                 self.ceiling.lower(governor.effort().frequency, sampler::frequency_limit);
             let effort = Effort { frequency, ..governor.effort() };
             if effort != engine.windows().effort() {
-                self.sampler.cpus.set_frequency(frequency);
+                self.sampler.set_frequency(frequency);
                 engine.windows().change_effort(effort, clock::now());
             }
         }

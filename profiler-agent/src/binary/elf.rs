@@ -117,6 +117,7 @@ impl<'a> Elf<'a> {
             has_dwarf: self.has_dwarf(),
             debug_link: link.map(|(name, checksum)| DebugLink { name: name.into(), checksum }),
             runtime: Recognition::of(self).map(Box::new),
+            thread_context: crate::telemetry::Source::of(self),
         }
     }
 

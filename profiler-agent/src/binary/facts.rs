@@ -24,6 +24,7 @@ pub struct Facts {
     pub debug_link: Option<DebugLink>,
     /// The language runtime that the file holds.
     pub runtime: Option<Box<Recognition>>,
+    pub thread_context: Option<crate::telemetry::Source>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -3,6 +3,7 @@
 use super::values::{self, Attributes, PidList, duration, folder, pids};
 use crate::export::{OtlpEncoder, SampleAttribute};
 use crate::process::{Filter, PodWatch, Rule};
+use crate::profile::SampleType;
 use clap::Args;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -15,6 +16,11 @@ pub struct Common {
     /// A TOML file whose keys are the names of these flags. Flags and variables win over it
     #[arg(long, env = "PROFILER_CONFIG", value_name = "FILE")]
     pub config: Option<PathBuf>,
+
+    /// What to profile. Repeat it, or separate with commas
+    #[arg(long, env = "PROFILER_PROFILE", value_name = "TYPES", value_delimiter = ',')]
+    #[arg(default_value = "cpu", ignore_case = true)]
+    profile: Vec<SampleType>,
 
     /// Stop sampling after this long, such as 30s or 5m [default: no limit]
     #[arg(long, env = "PROFILER_DURATION", value_name = "TIME", value_parser = duration)]
@@ -105,6 +111,11 @@ impl Common {
             .into_iter()
             .flat_map(|name| ["k8s.node.name", "host.name"].map(|key| (key.into(), name.into())));
         OtlpEncoder::new(self.sample_attributes.clone(), &node.chain(given).collect::<Vec<_>>())
+    }
+
+    /// At least one, and in their own order.
+    pub fn sample_types(&self) -> Vec<SampleType> {
+        SampleType::ALL.into_iter().filter(|known| self.profile.contains(known)).collect()
     }
 
     fn node(&self) -> Option<&str> {

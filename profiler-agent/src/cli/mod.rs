@@ -4,6 +4,7 @@ mod common;
 mod config;
 mod parse;
 pub mod reload;
+mod snapshot;
 pub mod values;
 
 pub use common::Common;
@@ -59,6 +60,11 @@ pub enum Mode {
         profiler-agent doctor --pid 1234")]
     #[command(mut_arg("pid", |pid| pid.help("Look at each file of this process")))]
     Doctor(Box<Run>),
+    /// Have a running agent sample one process, container or trace more often for a while
+    #[command(after_help = "Examples:\n  \
+        profiler-agent snapshot --token-file token --pid 1234 -o server.pb.gz\n  \
+        profiler-agent snapshot --token-file token --container cart --duration 30s")]
+    Snapshot(Box<snapshot::Snapshot>),
     #[command(hide = true)]
     Reader(reader::Orders),
 }
@@ -156,7 +162,8 @@ mod tests {
             command.get_subcommands().chain([&command]).flat_map(|mode| mode.get_arguments());
         for (flag, long) in flags.filter_map(|flag| Some((flag, flag.get_long()?))) {
             let expected = format!("PROFILER_{}", long.to_uppercase().replace('-', "_"));
-            assert_eq!(flag.get_env(), Some(expected.as_ref()));
+            let variable = flag.get_env().and_then(|name| name.to_str()).unwrap();
+            assert_eq!(variable.replace("_SNAPSHOT", ""), expected);
         }
     }
 }

@@ -70,6 +70,12 @@ pub fn pids(text: &str) -> Result<PidList, &'static str> {
     pids.filter(|pids| !pids.is_empty()).map(PidList).ok_or("expected a PID, such as 1234")
 }
 
+/// Also takes a whole `traceparent` header.
+pub fn trace_id(text: &str) -> Result<[u8; 16], &'static str> {
+    let id = text.trim().split('-').find_map(|part| hex::decode(part).ok()?.try_into().ok());
+    id.ok_or("expected a trace ID of 32 hexadecimal digits")
+}
+
 pub fn folder(text: &str) -> Result<PathBuf, String> {
     let path = std::fs::canonicalize(text).map_err(|error| error.to_string())?;
     if path.is_dir() { Ok(path) } else { Err("not a folder".into()) }

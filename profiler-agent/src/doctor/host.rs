@@ -21,7 +21,9 @@ pub fn check(options: &Run) -> (Vec<Finding>, Budget) {
     let mut in_kernel = 0;
     if findings.iter().all(|finding| finding.grade != Failure) {
         let load = || {
-            let (mut sampler, _) = Sampler::load(options.frequency(), Selection::default(), file)?;
+            let mut selection = Selection::default();
+            selection.types = options.common.sample_types();
+            let (mut sampler, _) = Sampler::load(options.frequency(), selection, file)?;
             if !options.common.trust_kernel {
                 sampler.check_for_deadlock()?;
             }

@@ -4,18 +4,23 @@
 mod frames;
 mod places;
 mod runtime;
+mod telemetry;
 mod walk;
 
 use crate::binary::{Catalog, Description, OpenFile};
 use crate::clock::{MILLISECOND, SECOND};
 use crate::limits::Budget;
 use crate::process::{Change, Event, Filter, Findings, Inspection, Pods, Processes, Verdict};
-use crate::profile::{KernelSymbol, Outcome, Owner, Schedule, Window, Windows};
+use crate::profile::{
+    Context, KernelSymbol, Outcome, Owner, Schedule, TraceId, Waits, Window, Windows,
+};
 use crate::runtime::Sources;
 use crate::unwind::{KernelTables, Row, SharedTables};
 use foldhash::HashMap;
-use profiler_common::record::{Miss, Page, Sample};
+use profiler_common::context;
+use profiler_common::record::{Miss, Page, Sample, sample_type};
 use profiler_common::tables::CodeKey;
+use profiler_common::wait::Wait;
 use std::collections::VecDeque;
 use std::sync::Arc;
 use walk::Walk;
@@ -74,6 +79,9 @@ pub struct Engine {
     waiting_bytes: usize,
     budget: Budget,
     windows: Windows,
+    pub waits: Waits,
+    /// The trace that the latest snapshot is of.
+    pub snapshot_trace: Option<TraceId>,
     /// Whether the oldest window is over, and waits for the labels of a pod.
     is_held: bool,
     kernel: Arc<Owner>,
@@ -94,6 +102,7 @@ pub struct Taken<'a> {
     pub miss: Option<&'a Miss>,
     /// The copy of the stack that goes with a miss, by address.
     pub pages: &'a [&'a Page],
+    pub context: Option<&'a context::Context>,
 }
 
 /// What takes in the content of the kernel's rings.
@@ -101,6 +110,8 @@ pub trait Intake {
     /// Events must come before the samples that followed them.
     fn take_events(&mut self, now: u64, events: impl Iterator<Item = Event>);
     fn take_sample(&mut self, taken: Taken);
+    /// One that has ended.
+    fn take_wait(&mut self, _: &Wait) {}
 }
 
 impl Engine {
@@ -122,6 +133,8 @@ impl Engine {
             waiting_bytes: 0,
             budget,
             windows: Windows::new(schedule),
+            waits: Waits::default(),
+            snapshot_trace: None,
             is_held: false,
             kernel: Arc::new(Owner::kernel()),
             stack: Vec::new(),
@@ -174,6 +187,7 @@ impl Engine {
                 let Some(shared) = found.cloned() else { return };
                 let image = &mut *shared.borrow_mut();
                 findings.runtime.take().into_iter().for_each(|r| knowledge.learn_runtime(image, r));
+                findings.sight.take().into_iter().for_each(|s| knowledge.learn_telemetry(image, s));
                 knowledge.processes.learn(findings, image, knowledge.now);
             }
             Answer::Described(file, description) => knowledge.catalog.learn(&file, description),
@@ -205,6 +219,17 @@ impl Engine {
     /// The first call says that pods are being watched.
     pub fn set_pods(&mut self, pods: Pods) {
         self.knowledge.processes.groups.set_pods(pods, &mut self.knowledge.tables);
+    }
+
+    /// Their keys.
+    pub fn cgroups_of_container(&self, name: &str) -> Vec<u64> {
+        self.knowledge.processes.groups.keys(|of| crate::history::is_in_container(of, name))
+    }
+
+    /// Whether a window is over, and the waits that went on at its end are not known.
+    pub fn lacks_waits(&self, now: u64) -> bool {
+        let end = self.windows.next_end();
+        self.waits.known_until() < end && end <= now
     }
 
     pub fn requests(&mut self) -> &mut Requests {
@@ -244,22 +269,35 @@ impl Engine {
         let waiting = self.waiting.iter().map(Walk::sample).map(|sample: &Sample| sample.time);
         let groups = &self.knowledge.processes.groups;
         self.is_held = false;
-        let mut window = self.windows.close(waiting.fold(horizon, u64::min), |window| {
+        let settled = waiting.fold(horizon.min(self.waits.known_until()), u64::min);
+        let window = self.windows.close(settled, |window| {
             self.is_held = groups.is_awaited(window, horizon);
             !self.is_held
         })?;
-        window.revise(|owner| groups.revise(owner));
-        Some(window)
+        Some(self.knowledge.complete(window, &mut self.waits))
     }
 
     pub fn finish(mut self, end: u64) -> impl Iterator<Item = Window> {
         for walk in &mut self.waiting {
             walk.give_up(self.windows.at(walk.sample().time));
         }
-        self.windows.close_all(end).map(move |mut window| {
-            window.revise(|owner| self.knowledge.processes.groups.revise(owner));
-            window
-        })
+        self.windows
+            .close_all(end)
+            .map(move |window| self.knowledge.complete(window, &mut self.waits))
+    }
+}
+
+impl Knowledge {
+    fn complete(&mut self, mut window: Window, waits: &mut Waits) -> Window {
+        let Self { processes: Processes { groups, .. }, tables, now, .. } = self;
+        window.trim_memory_stacks();
+        // The rules may change while a thread sleeps.
+        waits.settle(&mut window, |cgroup, owner| {
+            let (group, _) = groups.sampled(cgroup, *now, tables);
+            groups.judge(&group, owner.resource.executable.as_deref()) != Verdict::Excluded
+        });
+        window.revise(|owner| groups.revise(owner));
+        window
     }
 }
 
@@ -270,7 +308,11 @@ impl Intake for Engine {
         self.events.make_contiguous().sort_by_key(|event| event.time);
     }
 
-    fn take_sample(&mut self, Taken { sample, kernel, user, miss, pages }: Taken) {
+    fn take_wait(&mut self, wait: &Wait) {
+        self.waits.take_ended(wait);
+    }
+
+    fn take_sample(&mut self, Taken { sample, kernel, user, miss, pages, context }: Taken) {
         self.kernel_time += sample.cost;
         self.apply_events(sample.time);
         let window = self.windows.at(sample.time);
@@ -292,7 +334,24 @@ impl Intake for Engine {
 
         window.counts.copied += u64::from(miss.is_some());
         let image = self.knowledge.processes.sampled(sample, &mut self.knowledge.tables);
+        let context = context.map_or_else(Context::default, |record| {
+            let telemetry = &mut image.borrow_mut().telemetry;
+            let (context, lacks_key) = Context::decode(record, telemetry.keys());
+            if lacks_key {
+                telemetry.look_again_soon();
+            }
+            context
+        });
+        if u32::from(sample.sample_type) == sample_type::SNAPSHOT
+            && self
+                .snapshot_trace
+                .is_some_and(|id| context.link.is_none_or(|link| link.trace != id))
+        {
+            self.stack = stack;
+            return;
+        }
         let mut walk = Walk::new(*sample, image, (group, verdict), stack, miss);
+        walk.context = window.add_context(context);
         if walk.advance(user, pages, &mut self.knowledge, window) {
             self.stack = walk.into_stack();
         } else if self.waiting_bytes >= self.budget.waiting {

@@ -51,6 +51,7 @@ impl Knowledge {
             return Err(Stop::End(Outcome::Replaced));
         }
         let code = self.code(image, &mapping, sample.tid).ok_or(Stop::Wait)?;
+        super::telemetry::meet_source(image, &mapping, &code);
         let place = Place { mapping, code };
         self.meet_runtime(image, &place, sample)?;
         let Place { mapping, code } = &place;

@@ -13,6 +13,8 @@ const EXEC_TIME: u64 = 10 * MILLISECOND;
 
 pub struct Walk {
     sample: Sample,
+    /// Its number in the window.
+    pub context: u32,
     image: ImageRef,
     group: Arc<Group>,
     verdict: Verdict,
@@ -34,6 +36,7 @@ impl Walk {
     ) -> Self {
         Self {
             sample,
+            context: 0,
             image,
             group,
             verdict,
@@ -123,14 +126,18 @@ impl Walk {
         if !in_exec {
             image.forget_early_identity();
         }
+        let look = (!in_exec).then(|| knowledge.follow_telemetry(image, tid)).flatten();
+        let mut identity = None;
         let too_soon = in_exec && now < self.sample.time + EXEC_TIME;
         if image.identity.is_none() && image.identity_asked_at.is_none() && !too_soon {
             (image.identity_asked_at, image.identity_asked_in_exec) = (Some(now), in_exec);
-            let identity = Some(self.group.cgroup.clone());
+            identity = Some(self.group.cgroup.clone());
+        }
+        if identity.is_some() || look.is_some() {
             let asks = &mut knowledge.requests.inspections;
             match asks[asked_before..].iter_mut().find(|ask| ask.image == image.id) {
-                Some(ask) => ask.identity = identity,
-                None => asks.push(Inspection { identity, ..image.inspection(tid) }),
+                Some(ask) => (ask.identity, ask.look) = (identity, look),
+                None => asks.push(Inspection { identity, look, ..image.inspection(tid) }),
             }
         }
 
@@ -149,7 +156,7 @@ impl Walk {
     /// An owner with an origin is judged again when the window closes.
     fn end(&mut self, owner: Arc<Owner>, outcome: Outcome, window: &mut Window) {
         if self.verdict == Verdict::Profiled || owner.origin.is_some() {
-            window.add(&self.sample, owner, &mut self.frames.stack, outcome);
+            window.add(&self.sample, owner, &mut self.frames.stack, outcome).context = self.context;
         } else {
             window.counts.leave_out(self.verdict);
         }

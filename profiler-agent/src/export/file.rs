@@ -4,6 +4,7 @@ use super::{OtlpEncoder, PprofWriter, Sink, folded, svg, top};
 use crate::clock::MILLISECOND;
 use crate::history::{Detail, GRAPH_NODES, Query, Store};
 use crate::page::viewer;
+use crate::profile::SampleType;
 use crate::symbolize::Profile;
 use anyhow::{Context, Result};
 use prost::Message;
@@ -38,6 +39,8 @@ pub struct Output {
     format: Format,
     file: File,
     encoder: OtlpEncoder,
+    /// At least one.
+    types: Vec<SampleType>,
     /// Whether the file is new and still empty.
     placeholder: bool,
     /// Where the hottest functions go.
@@ -53,28 +56,48 @@ fn create_new(path: &Path) -> Result<Option<File>> {
 }
 
 impl Output {
-    /// Opens the file at once, but leaves what it holds until there is a profile to replace it.
-    pub fn create(path: PathBuf, encoder: OtlpEncoder) -> Result<Self> {
+    /// Opens the files at once, but leaves what they hold until there is a profile to replace it. A
+    /// format that holds one sample type gets a file beside it for each further one.
+    pub fn create(path: &Path, encoder: OtlpEncoder, types: &[SampleType]) -> Result<Vec<Self>> {
         let name = path.to_string_lossy().to_lowercase();
         let found = EXTENSIONS.into_iter().find(|(extension, _)| name.ends_with(extension));
-        let (_, format) = found.with_context(|| {
+        let (extension, format) = found.with_context(|| {
             format!("the name {path:?} must end in .html, .svg, .folded, .pb.gz or .otlp, which picks the format")
         })?;
+        let in_one = if matches!(format, Format::Svg | Format::Folded) { 1 } else { types.len() };
+        let open = |(index, types): (usize, &[SampleType])| {
+            let beside = path.with_extension([types[0].measure().name, extension].concat());
+            let path = if index == 0 { path.into() } else { beside };
+            Self::open(path, format, encoder.clone(), types.into())
+        };
+        types.chunks(in_one).enumerate().map(open).collect()
+    }
+
+    fn open(
+        path: PathBuf,
+        format: Format,
+        encoder: OtlpEncoder,
+        types: Vec<SampleType>,
+    ) -> Result<Self> {
         let (placeholder, file) = match create_new(&path)? {
             Some(file) => (true, Ok(file)),
             None => (false, File::options().write(true).open(&path)),
         };
         let file = file.with_context(|| format!("cannot write {path:?}"))?;
-        Ok(Self { path, format, file, encoder, placeholder, table: None })
+        Ok(Self { path, format, file, encoder, types, placeholder, table: None })
     }
 
     /// The viewer under the first free name, and a table of the hottest functions.
-    pub fn create_default(table: Box<dyn Write + Send>, encoder: OtlpEncoder) -> Result<Self> {
+    pub fn create_default(
+        table: Box<dyn Write + Send>,
+        encoder: OtlpEncoder,
+        types: Vec<SampleType>,
+    ) -> Result<Self> {
         let (mut path, mut number) = (PathBuf::from("profile.html"), 1u64);
         loop {
             if let Some(file) = create_new(&path)? {
                 let (format, table) = (Format::Html, Some(table));
-                return Ok(Self { path, format, file, encoder, placeholder: true, table });
+                return Ok(Self { path, format, file, encoder, types, placeholder: true, table });
             }
             number += 1;
             path = format!("profile-{number}.html").into();
@@ -101,11 +124,13 @@ impl Output {
                 viewer::write(&viewer::Content::Recording(&store.dump()), &mut to)?;
             }
             Format::Svg => {
-                svg::write(&store_of(profile).graph(&Query::default(), svg::NODES), &mut to)?;
+                let query = Query { measure: Some(self.types[0].measure()), ..Query::default() };
+                svg::write(&store_of(profile).graph(&query, svg::NODES), &mut to)?;
             }
-            Format::Folded => folded::write(profile, &mut to)?,
+            Format::Folded => folded::write(profile, self.types[0], &mut to)?,
             Format::Pprof => {
-                let mut writer = PprofWriter::new(&mut to);
+                let measures = self.types.iter().map(|sample_type| sample_type.measure());
+                let mut writer = PprofWriter::new(&mut to, measures.collect());
                 writer.add_profile(profile, &self.encoder.attributes, |_| true)?;
                 writer.finish(profile.window.unix_span())?;
             }

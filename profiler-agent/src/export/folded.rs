@@ -1,6 +1,8 @@
-//! Folded stacks: the process, its frames from root to leaf, and a count.
+//! Folded stacks: the process, its frames from root to leaf, and a count of samples, nanoseconds or
+//! bytes.
 
 use super::printable;
+use crate::profile::SampleType;
 use crate::symbolize::{FrameType, Location, Profile};
 use foldhash::HashMap;
 use std::collections::BTreeMap;
@@ -10,7 +12,7 @@ fn field(text: &str) -> String {
     printable(text).replace(';', ":")
 }
 
-pub fn write(profile: &Profile, mut to: impl Write) -> io::Result<()> {
+pub fn write(profile: &Profile, sample_type: SampleType, mut to: impl Write) -> io::Result<()> {
     let text = |location: &Location| -> String {
         let suffix = if location.frame_type == FrameType::Kernel { "_[k]" } else { "" };
         profile
@@ -23,9 +25,10 @@ pub fn write(profile: &Profile, mut to: impl Write) -> io::Result<()> {
     let texts: Vec<_> = profile.locations.iter().map(text).collect();
 
     let mut counts = HashMap::<_, u64>::default();
-    for sample in &profile.window.samples {
+    for sample in profile.window.samples_of(sample_type) {
         let process = profile.window.threads[sample.thread as usize].process_name();
-        *counts.entry((process, profile.stack_number(sample))).or_default() += 1;
+        *counts.entry((process, profile.stack_number(sample))).or_default() +=
+            if sample_type.is_periodic() { 1 } else { sample.value };
     }
     // Stacks that differ only in addresses share a line.
     let mut lines = BTreeMap::<_, u64>::new();

@@ -26,17 +26,17 @@ pub fn halve(request: &Request) -> Option<[Request; 2]> {
 fn part(whole: &Request, wanted: Range<usize>) -> Option<Request> {
     let mut resource_profiles = whole.resource_profiles.clone();
     let (mut used, mut position) = (Used::default(), 0);
-    let mut is_wanted = || {
-        position += 1;
-        wanted.contains(&(position - 1))
-    };
     for resource in &mut resource_profiles {
         for scope in &mut resource.scope_profiles {
             scope.profiles.retain_mut(|profile| {
                 let mut is_whole = true;
                 profile.samples.retain_mut(|sample| {
                     let count = sample.timestamps_unix_nano.len();
-                    sample.timestamps_unix_nano.retain(|_| is_wanted());
+                    let [start, end] =
+                        [wanted.start, wanted.end].map(|edge| edge.saturating_sub(position));
+                    position += count;
+                    keep(&mut sample.timestamps_unix_nano, start..end);
+                    keep(&mut sample.values, start..end);
                     is_whole &= sample.timestamps_unix_nano.len() == count;
                     !sample.timestamps_unix_nano.is_empty()
                 });
@@ -57,6 +57,11 @@ fn part(whole: &Request, wanted: Range<usize>) -> Option<Request> {
         resource_profiles,
         dictionary: Some(used.dictionary(whole.dictionary.as_ref()?)),
     })
+}
+
+fn keep<T>(items: &mut Vec<T>, Range { start, end }: Range<usize>) {
+    items.truncate(end);
+    items.drain(..start.min(items.len()));
 }
 
 /// The entries of one table that are referred to.
@@ -83,6 +88,7 @@ impl Entries {
 #[derive(Default)]
 struct Used {
     stacks: Entries,
+    links: Entries,
     attributes: Entries,
     strings: Entries,
 }
@@ -94,12 +100,13 @@ impl Used {
         }
         for sample in &mut profile.samples {
             self.stacks.renumber([&mut sample.stack_index]);
+            self.links.renumber([&mut sample.link_index]);
             self.attributes.renumber(&mut sample.attribute_indices);
         }
     }
 
     fn dictionary(self, whole: &ProfilesDictionary) -> ProfilesDictionary {
-        let Self { stacks, mut attributes, mut strings } = self;
+        let Self { stacks, links, mut attributes, mut strings } = self;
         let [mut locations, mut functions, mut mappings] = <[Entries; 3]>::default();
         ProfilesDictionary {
             stack_table: stacks.copy(&whole.stack_table, |stack| {
@@ -121,7 +128,7 @@ impl Used {
                 strings.renumber([&mut attribute.key_strindex]);
             }),
             string_table: strings.copy(&whole.string_table, |_| {}),
-            link_table: whole.link_table.clone(),
+            link_table: links.copy(&whole.link_table, |_| {}),
         }
     }
 }

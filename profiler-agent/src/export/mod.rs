@@ -17,6 +17,9 @@ pub use top::TopPrinter;
 
 use crate::symbolize::Profile;
 
+/// The value type of the samples that a clock takes.
+const COUNT: (&str, &str) = ("samples", "count");
+
 /// Where profiles go.
 pub trait Sink: Send {
     fn take(&mut self, profile: &Profile) -> anyhow::Result<()>;

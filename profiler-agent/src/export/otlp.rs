@@ -1,8 +1,9 @@
 //! Encodes a profile as an OTLP export request.
 
+use super::COUNT;
 use super::dictionary::{DenseNumbering, Numbering, Strings};
 use crate::binary::base_name;
-use crate::profile::{Resource, SampleRow, Thread};
+use crate::profile::{Link, Resource, SampleRow, SampleType, Thread};
 use crate::symbolize::{Module, Profile};
 use indexmap::IndexMap;
 pub use opentelemetry_proto::tonic::collector::profiles::v1development::ExportProfilesServiceRequest as Request;
@@ -34,7 +35,7 @@ impl SampleAttribute {
 
     /// In the order of the keys, the values of the attributes that were chosen.
     pub fn values(chosen: &[Self], thread: &Thread, sample: &SampleRow) -> [Option<u32>; 3] {
-        [(Self::Pid, thread.pid), (Self::Tid, thread.tid), (Self::Cpu, sample.cpu)]
+        [(Self::Pid, thread.pid), (Self::Tid, thread.tid), (Self::Cpu, sample.cpu.into())]
             .map(|(attribute, value)| chosen.contains(&attribute).then_some(value))
     }
 }
@@ -65,6 +66,7 @@ fn key_value(key: &str, text: &str) -> KeyValue {
     KeyValue { key: key.into(), value: Some(value), ..KeyValue::default() }
 }
 
+#[derive(Clone)]
 pub struct OtlpEncoder {
     /// What all resources have.
     host: Vec<KeyValue>,
@@ -75,10 +77,21 @@ pub struct OtlpEncoder {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Row {
     resource: i32,
+    sample_type: SampleType,
+    /// 0 if the type has none.
+    period: u32,
     stack: u32,
     thread_name: i32,
+    context: u32,
     numbers: [Option<u32>; 3],
     time: u64,
+    value: u64,
+}
+
+impl Row {
+    fn source(&self) -> &'static str {
+        if self.sample_type == SampleType::Snapshot { "snapshot" } else { "continuous" }
+    }
 }
 
 impl OtlpEncoder {
@@ -115,10 +128,14 @@ impl OtlpEncoder {
             let numbers = SampleAttribute::values(&self.attributes, thread, sample);
             Row {
                 resource,
+                sample_type: sample.sample_type,
+                period: if sample.sample_type.is_periodic() { sample.value as u32 } else { 0 },
                 stack: profile.stack_number(sample),
                 thread_name,
+                context: sample.context,
                 numbers,
                 time: sample.time,
+                value: sample.value,
             }
         };
         let mut rows: Vec<_> = profile.window.samples.iter().map(row).collect();
@@ -153,30 +170,24 @@ struct Builder<'a> {
     profile: &'a Profile<'a>,
     thread_names: &'a [Cow<'a, str>],
     strings: Strings<'a>,
-    attributes: Numbering<(&'static str, Value<'a>)>,
+    attributes: Numbering<(&'a str, Value<'a>)>,
+    links: Numbering<Link>,
     stacks: DenseNumbering,
 }
 
 impl<'a> Builder<'a> {
     fn new(encoder: &'a OtlpEncoder, profile: &'a Profile, thread_names: &'a [Cow<str>]) -> Self {
-        let (strings, attributes) = Default::default();
+        let (strings, attributes, links) = Default::default();
         let stacks = DenseNumbering::new(profile.stack_count());
-        Self { encoder, profile, thread_names, strings, attributes, stacks }
+        Self { encoder, profile, thread_names, strings, attributes, links, stacks }
     }
 
     fn request(mut self, rows: &[Row], resources: &[&Resource]) -> Request {
         let of_resource = |rows: &[Row]| proto::ResourceProfiles {
             resource: Some(self.encoder.resource(resources[rows[0].resource as usize - 1])),
-            scope_profiles: vec![proto::ScopeProfiles {
-                scope: Some(InstrumentationScope {
-                    name: SCOPE.into(),
-                    version: env!("CARGO_PKG_VERSION").into(),
-                    attributes: vec![key_value("profiling.instrumentation.source", "continuous")],
-                    ..InstrumentationScope::default()
-                }),
-                profiles: vec![self.cpu_profile(rows)],
-                schema_url: SCHEMA_URL.into(),
-            }],
+            scope_profiles: (rows.chunk_by(|a, b| a.source() == b.source()))
+                .map(|rows| self.scope(rows))
+                .collect(),
             schema_url: SCHEMA_URL.into(),
         };
         let resource_profiles =
@@ -184,14 +195,32 @@ impl<'a> Builder<'a> {
         Request { resource_profiles, dictionary: Some(self.dictionary()) }
     }
 
-    fn cpu_profile(&mut self, rows: &[Row]) -> proto::Profile {
-        let window = self.profile.window;
-        let span = window.unix_span();
-        let same = rows.chunk_by(|a, b| Row { time: b.time, ..*a } == *b);
+    fn scope(&mut self, rows: &[Row]) -> proto::ScopeProfiles {
+        let profiles = rows.chunk_by(|a, b| (a.sample_type, a.period) == (b.sample_type, b.period));
+        proto::ScopeProfiles {
+            scope: Some(InstrumentationScope {
+                name: SCOPE.into(),
+                version: env!("CARGO_PKG_VERSION").into(),
+                attributes: vec![key_value("profiling.instrumentation.source", rows[0].source())],
+                ..InstrumentationScope::default()
+            }),
+            profiles: profiles.map(|rows| self.profile(rows)).collect(),
+            schema_url: SCHEMA_URL.into(),
+        }
+    }
+
+    fn profile(&mut self, rows: &[Row]) -> proto::Profile {
+        let span = self.profile.window.unix_span();
+        let Row { sample_type, period, .. } = rows[0];
+        let measured = sample_type.measure().value_type;
+        // Parca wants a period's type even where Pyroscope wants no period.
+        let types = if period > 0 { [COUNT, measured] } else { [measured, ("", "")] };
+        let [sample_type, period_type] = types.map(|kind| Some(self.value_type(kind)));
+        let same = rows.chunk_by(|a, b| Row { time: b.time, value: b.value, ..*a } == *b);
         proto::Profile {
-            sample_type: Some(self.value_type("samples", "count")),
-            period_type: Some(self.value_type("cpu", "nanoseconds")),
-            period: window.period() as i64,
+            sample_type,
+            period_type,
+            period: period.into(),
             time_unix_nano: span.start,
             duration_nano: span.end - span.start,
             profile_id: profile_id(),
@@ -200,7 +229,7 @@ impl<'a> Builder<'a> {
         }
     }
 
-    fn value_type(&mut self, name: &'static str, unit: &'static str) -> proto::ValueType {
+    fn value_type(&mut self, (name, unit): (&'static str, &'static str)) -> proto::ValueType {
         proto::ValueType {
             type_strindex: self.strings.index(name),
             unit_strindex: self.strings.index(unit),
@@ -208,11 +237,14 @@ impl<'a> Builder<'a> {
     }
 
     fn sample(&mut self, rows: &[Row]) -> proto::Sample {
-        let Row { stack, thread_name, numbers, .. } = rows[0];
+        let Row { stack, thread_name, numbers, context, period, .. } = rows[0];
+        let context = self.profile.window.context(context);
         let name = Value::Text(Cow::Borrowed(&self.thread_names[thread_name as usize - 1]));
         let numbers = SampleAttribute::KEYS.into_iter().zip(numbers);
         let numbers = numbers.filter_map(|(key, number)| Some((key, Value::Number(number?))));
-        let attributes = [("thread.name", name)].into_iter().chain(numbers);
+        let labels = context.labels.iter().map(|(key, text)| (&**key, Value::Text(text.into())));
+        let attributes = [("thread.name", name)].into_iter().chain(numbers).chain(labels);
+        let values = rows.iter().filter(|_| period == 0).map(|row| row.value as i64);
         proto::Sample {
             stack_index: if stack == 0 { 0 } else { self.stacks.number(stack) },
             attribute_indices: attributes.map(|pair| self.attributes.number(pair)).collect(),
@@ -220,7 +252,8 @@ impl<'a> Builder<'a> {
                 .iter()
                 .map(|row| self.profile.window.unix_time(row.time))
                 .collect(),
-            ..proto::Sample::default()
+            link_index: context.link.map_or(0, |link| self.links.number(link)),
+            values: values.collect(),
         }
     }
 
@@ -265,7 +298,10 @@ impl<'a> Builder<'a> {
             mapping_table,
             location_table,
             function_table,
-            link_table: vec![proto::Link::default()],
+            link_table: table(self.links.into_keys(), |Link { trace, span }| proto::Link {
+                trace_id: trace.into(),
+                span_id: span.into(),
+            }),
             string_table: self.strings.into_table(),
             attribute_table,
             stack_table,

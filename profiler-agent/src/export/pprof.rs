@@ -1,10 +1,10 @@
 //! Encodes profiles in pprof's format.
 
-use super::SampleAttribute;
 use super::dictionary::{Numbering, Strings};
+use super::{COUNT, SampleAttribute};
 use crate::clock::MILLISECOND;
 use crate::history::{Graph, Kind};
-use crate::profile::{SampleRow, Thread};
+use crate::profile::{Context, Measure, SampleRow, Thread};
 use crate::symbolize::{Location, Module, Profile};
 use flate2::Compression;
 use flate2::write::GzEncoder;
@@ -43,6 +43,8 @@ pub mod proto {
         pub period_type: Option<ValueType>,
         #[prost(uint64, tag = "12")]
         pub period: u64,
+        #[prost(int32, tag = "14")]
+        pub default_sample_type: i32,
     }
 
     #[derive(Clone, Copy, Message)]
@@ -129,33 +131,44 @@ pub struct PprofWriter<W: Write> {
     locations: Numbering<proto::Location>,
     /// Each a name and a file.
     functions: Numbering<(i32, i32)>,
+    measures: Vec<&'static Measure>,
     period: u64,
+    /// How many were added from profiles.
+    pub samples: u64,
 }
 
 impl<W: Write> PprofWriter<W> {
-    pub fn new(to: W) -> Self {
-        let (strings, mappings, locations, functions, period) = Default::default();
+    /// Each measure is a sample type of the file, and viewers open the first.
+    pub fn new(to: W, measures: Vec<&'static Measure>) -> Self {
+        let (strings, mappings, locations, functions, period, samples) = Default::default();
         let to = BufWriter::new(GzEncoder::new(to, Compression::new(2)));
-        Self { to, strings, mappings, locations, functions, period }
+        Self { to, strings, mappings, locations, functions, measures, period, samples }
     }
 
     pub fn add_profile(
         &mut self,
         profile: &Profile,
         attributes: &[SampleAttribute],
-        wanted: impl Fn(&SampleRow) -> bool,
+        mut wanted: impl FnMut(&SampleRow) -> bool,
     ) -> io::Result<()> {
         let window = profile.window;
-        self.period = window.period();
-        let mut counts = IndexMap::<_, u64, RandomState>::default();
+        let mut sums = IndexMap::<_, [u64; 2], RandomState>::default();
         for sample in window.samples.iter().filter(|sample| wanted(sample)) {
+            let measure = self.measures.iter().position(|known| known.includes(sample.sample_type));
+            let Some(measure) = measure else { continue };
+            if self.measures[measure].is_periodic() {
+                self.period = sample.value;
+            }
             let thread = &window.threads[sample.thread as usize];
             let numbers = SampleAttribute::values(attributes, thread, sample);
-            *counts.entry((sample.thread, numbers, profile.stack_number(sample))).or_default() += 1;
+            let stack = profile.stack_number(sample);
+            let [count, sum] =
+                sums.entry((measure, sample.thread, numbers, sample.context, stack)).or_default();
+            (*count, *sum, self.samples) = (*count + 1, *sum + sample.value, self.samples + 1);
         }
         let mut thread_labels = vec![None; window.threads.len()];
         let mut numbers = vec![None; profile.locations.len()];
-        for ((thread, values, stack), count) in counts {
+        for ((measure, thread, values, context, stack), sums) in sums {
             let thread = thread as usize;
             let labels = &mut thread_labels[thread];
             let mut labels =
@@ -164,23 +177,37 @@ impl<W: Write> PprofWriter<W> {
             for (key, value) in SampleAttribute::KEYS.into_iter().zip(values) {
                 labels.extend(value.map(|value| self.label(key, &value.to_string())));
             }
+            self.add_context(window.context(context), &mut labels);
             let number = |index: &u32| {
                 let location = &profile.locations[*index as usize];
                 *numbers[*index as usize].get_or_insert_with(|| self.location(profile, location))
             };
             let locations = profile.stack(stack).iter().map(number).collect();
-            self.add(proto::Sample {
-                locations,
-                values: vec![count, count * self.period],
-                labels,
-            })?;
+            self.add(proto::Sample { locations, values: self.values(measure, sums), labels })?;
         }
         Ok(())
     }
 
+    /// A sample's values, from its count and sum in one of the measures.
+    fn values(&self, measure: usize, sums: [u64; 2]) -> Vec<u64> {
+        let columns = self.measures.iter().enumerate().flat_map(|(index, known)| {
+            let sums = if index == measure { sums } else { [0; 2] };
+            sums.into_iter().skip(usize::from(!known.is_periodic()))
+        });
+        columns.collect()
+    }
+
+    fn add_context(&mut self, context: &Context, labels: &mut Vec<proto::Label>) {
+        if let Some(link) = context.link {
+            labels.push(self.label("trace_id", &hex::encode(link.trace)));
+            labels.push(self.label("span_id", &hex::encode(link.span)));
+        }
+        labels.extend(context.labels.iter().map(|(key, text)| self.label(key, text)));
+    }
+
     /// With functions, but no lines or addresses.
     pub fn write_graph(graph: &Graph, to: W) -> io::Result<()> {
-        let (mut writer, tree) = (Self::new(to), &graph.tree);
+        let (mut writer, tree) = (Self::new(to, vec![graph.measure]), &graph.tree);
         writer.period = graph.period;
         let functions = tree.functions().map(|function| match function.kind {
             Kind::Process => Err(writer.label("process.name", function.name)),
@@ -198,7 +225,7 @@ impl<W: Write> PprofWriter<W> {
                 let stack = || tree.stack(node).map(|function| functions[function as usize]);
                 writer.add(proto::Sample {
                     locations: stack().flatten().collect(),
-                    values: vec![time / graph.period, *time],
+                    values: writer.values(0, [time / graph.period, *time]),
                     labels: stack().filter_map(Result::err).collect(),
                 })?;
             }
@@ -267,13 +294,19 @@ impl<W: Write> PprofWriter<W> {
 
     /// The span is in nanoseconds since 1970.
     pub fn finish(mut self, span: Range<u64>) -> io::Result<W> {
-        let [count, cpu] = [("samples", "count"), ("cpu", "nanoseconds")]
-            .map(|(name, unit)| proto::ValueType { name: self.text(name), unit: self.text(unit) });
+        let measures = std::mem::take(&mut self.measures);
+        let mut value_type =
+            |(name, unit)| proto::ValueType { name: self.text(name), unit: self.text(unit) };
+        let first = value_type(measures[0].value_type);
+        let columns = measures.iter().flat_map(|measure| {
+            measure.is_periodic().then_some(COUNT).into_iter().chain([measure.value_type])
+        });
+        let sample_types = columns.map(value_type).collect();
         let mappings = (1..).zip(self.mappings.into_keys());
         let locations = (1..).zip(self.locations.into_keys());
         let functions = (1..).zip(self.functions.into_keys());
         let tables = proto::Profile {
-            sample_types: vec![count, cpu],
+            sample_types,
             samples: Vec::new(),
             mappings: mappings.map(|(id, mapping)| proto::Mapping { id, ..mapping }).collect(),
             locations: locations.map(|(id, location)| proto::Location { id, ..location }).collect(),
@@ -283,8 +316,9 @@ impl<W: Write> PprofWriter<W> {
             strings: self.strings.into_table(),
             time: span.start,
             duration: span.end - span.start,
-            period_type: Some(cpu),
+            period_type: Some(first),
             period: self.period,
+            default_sample_type: if measures.len() > 1 { first.name } else { 0 },
         };
         self.to.write_all(&tables.encode_to_vec())?;
         self.to.into_inner()?.finish()

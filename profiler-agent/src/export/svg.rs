@@ -1,6 +1,5 @@
 //! A flame graph as SVG, with its root at the top.
 
-use crate::clock::{MILLISECOND, SECOND};
 use crate::history::{Graph, ROOT};
 use std::io::{self, Write};
 use std::time::{Duration, UNIX_EPOCH};
@@ -23,7 +22,7 @@ fn escaped(text: &str) -> String {
 struct Frame {
     node: u32,
     depth: usize,
-    /// The CPU time to its left.
+    /// The weight to its left.
     start: u64,
 }
 
@@ -48,17 +47,19 @@ pub fn write(graph: &Graph, mut to: impl Write) -> io::Result<()> {
     let totals = graph.tree.totals(&graph.weights);
     let frames = lay_out(graph, &totals);
     let height = HEAD + ROW * (2 + frames.iter().map(|frame| frame.depth).max().unwrap_or(0));
-    let seconds = |time: u64| time as f64 / SECOND as f64;
+    let measure = graph.measure;
+    let samples = measure.is_periodic().then(|| format!(", {} samples", graph.samples));
     let percent = |time: u64| 100.0 * time as f64 / totals[0].max(1) as f64;
     writeln!(
         to,
         "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"100%\" height=\"{height}\">\n\
          <style>{STYLE}</style>\n<rect width=\"100%\" height=\"100%\" fill=\"#fff\"/>\n\
-         <text id=\"title\" x=\"6\" y=\"23\">{:.2} s of CPU time in {:.1} s from {}, {} samples</text>",
-        seconds(totals[0]),
-        seconds((graph.to - graph.from) * MILLISECOND),
+         <text id=\"title\" x=\"6\" y=\"23\">{} of {} in {:.1} s from {}{}</text>",
+        measure.amount(totals[0], 2),
+        measure.title,
+        Duration::from_millis(graph.to - graph.from).as_secs_f64(),
         humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(graph.from)),
-        graph.samples
+        samples.unwrap_or_default()
     )?;
     for Frame { node, depth, start } in frames {
         let function = graph.tree.function(graph.tree.nodes()[node as usize].function);
@@ -67,13 +68,13 @@ pub fn write(graph: &Graph, mut to: impl Write) -> io::Result<()> {
         writeln!(
             to,
             "<svg class=\"frame\" x=\"{x:.5}%\" y=\"{y}\" width=\"{share:.5}%\" height=\"{ROW}\">\
-             <title>{name} ({kind}, {seconds:.3} s, {share:.2}%)</title>\
+             <title>{name} ({kind}, {amount}, {share:.2}%)</title>\
              <rect width=\"100%\" height=\"100%\" fill=\"hsl({hue},{saturation}%,{lightness}%)\"/>\
              <text x=\"4\" y=\"13\">{name}</text></svg>",
             x = percent(start),
             y = HEAD + ROW * depth,
             share = percent(time),
-            seconds = seconds(time),
+            amount = measure.amount(time, 3),
             kind = style.name,
             hue = style.hue,
             saturation = style.saturation,

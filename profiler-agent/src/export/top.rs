@@ -1,6 +1,7 @@
 //! Prints the hottest functions of each window.
 
 use super::{Sink, printable};
+use crate::profile::SampleType;
 use crate::status::{Fate, Ledger};
 use crate::symbolize::{FrameType, Profile};
 use foldhash::HashMap;
@@ -29,29 +30,46 @@ impl Sink for TopPrinter {
     }
 }
 
-/// Empty if there are no samples.
+/// One for each sample type that has samples.
 pub fn table(profile: &Profile) -> String {
-    let window = profile.window;
+    SampleType::ALL.map(|sample_type| table_of(profile, sample_type)).concat()
+}
+
+fn table_of(profile: &Profile, sample_type: SampleType) -> String {
+    let (window, measure) = (profile.window, sample_type.measure());
     let mut leaves = HashMap::<_, u64>::default();
-    for sample in &window.samples {
+    for sample in window.samples_of(sample_type) {
         let process = window.threads[sample.thread as usize].process_name();
-        if let Some(leaf) = profile.stack(profile.stack_number(sample)).first() {
-            let leaf = &profile.locations[*leaf as usize];
+        let stack = profile.stack(profile.stack_number(sample)).iter();
+        let mut stack = stack.map(|location| &profile.locations[*location as usize]);
+        let (leaf, weight) = if sample_type.is_periodic() {
+            (stack.next(), 1)
+        } else {
+            // All of these end in the same few functions of the kernel.
+            let mut above = stack.skip(usize::from(sample_type == SampleType::OffCpu));
+            (above.find(|location| location.frame_type != FrameType::Kernel), sample.value)
+        };
+        if let Some(leaf) = leaf {
             let function = profile.function_names(leaf).swap_remove(0);
             *leaves
                 .entry((process, function, leaf.frame_type == FrameType::Kernel))
-                .or_default() += 1;
+                .or_default() += weight;
         }
     }
+    let total: u64 = leaves.values().sum();
     let mut leaves: Vec<_> = leaves.into_iter().collect();
     leaves.sort_unstable_by(|a, b| b.1.cmp(&a.1).then_with(|| a.0.cmp(&b.0)));
 
-    let head = leaves.first().map(|_| "   self  samples  process          function\n".to_owned());
-    let rows = leaves.iter().take(ROWS).map(|((process, function, in_kernel), count)| {
-        let share = 100.0 * *count as f64 / window.samples.len() as f64;
+    let column = if sample_type == SampleType::Cpu { "samples" } else { measure.name };
+    let width = if measure.is_periodic() { 8 } else { 12 };
+    let head =
+        leaves.first().map(|_| format!("   self {column:>width$}  process          function\n"));
+    let rows = leaves.iter().take(ROWS).map(|((process, function, in_kernel), sum)| {
+        let share = 100.0 * *sum as f64 / total as f64;
+        let sum = if measure.is_periodic() { sum.to_string() } else { measure.amount(*sum, 2) };
         let (process, function) = (printable(process), printable(function));
         let suffix = if *in_kernel { "_[k]" } else { "" };
-        format!("{share:6.1}% {count:8}  {process:16} {function}{suffix}\n")
+        format!("{share:6.1}% {sum:>width$}  {process:16} {function}{suffix}\n")
     });
     head.into_iter().chain(rows).collect()
 }

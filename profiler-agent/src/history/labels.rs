@@ -2,14 +2,15 @@
 
 use super::texts::Texts;
 use crate::export::printable;
-use crate::profile::{Resource, Thread};
+use crate::profile::{Context, Resource, Thread};
 use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 
 /// What can be filtered by.
-pub const KEYS: [&str; 5] = ["service", "container", "process", "pid", "thread"];
-const CONTAINER: usize = 1;
+pub const KEYS: [&str; 6] = ["service", "container", "process", "pid", "thread", "trace"];
+pub const CONTAINER: usize = 1;
 pub const PID: usize = 3;
+pub const TRACE: usize = 5;
 const CONTAINER_ID: usize = KEYS.len();
 /// As Docker shortens it.
 const SHORT_ID: usize = 12;
@@ -17,13 +18,28 @@ const SHORT_ID: usize = 12;
 /// The values of the keys, and then the container's ID. Empty where there is none.
 pub type Labels<Text> = [Text; KEYS.len() + 1];
 
-pub fn labels_of(thread: &Thread) -> Labels<String> {
+pub fn labels_of(thread: &Thread, context: &Context) -> Labels<String> {
     let resource = &thread.owner.resource;
-    let id = resource.container.as_deref().unwrap_or_default();
-    let container = container_name(resource).unwrap_or_else(|| id.chars().take(SHORT_ID).collect());
-    let pid = thread.pid.to_string();
-    [&resource.service, &container, &*thread.process_name(), &pid, &thread.name(), id]
+    let ([container, id], pid) = (container_of(resource), thread.pid.to_string());
+    let trace = context.link.map(|link| hex::encode(link.trace)).unwrap_or_default();
+    [&resource.service, &container, &*thread.process_name(), &pid, &thread.name(), &trace, &id]
         .map(printable)
+}
+
+/// Its name and its ID.
+fn container_of(resource: &Resource) -> [String; 2] {
+    let id = resource.container.clone().unwrap_or_default();
+    [container_name(resource).unwrap_or_else(|| id.chars().take(SHORT_ID).collect()), id]
+}
+
+fn means_container(wanted: &str, [name, id]: [&str; 2]) -> bool {
+    wanted.len() >= SHORT_ID && id.starts_with(wanted)
+        || wanted == name
+        || name.rsplit('/').next() == Some(wanted)
+}
+
+pub fn is_in_container(resource: &Resource, wanted: &str) -> bool {
+    means_container(wanted, container_of(resource).each_ref().map(String::as_str))
 }
 
 fn container_name(resource: &Resource) -> Option<String> {
@@ -44,13 +60,10 @@ pub struct Filter(pub [Option<String>; KEYS.len()]);
 impl Filter {
     /// The keys in which the labels differ.
     pub fn misses(&self, labels: Labels<&str>) -> impl Iterator<Item = usize> {
-        let is_container = move |wanted: &str| {
-            wanted.len() >= SHORT_ID && labels[CONTAINER_ID].starts_with(wanted)
-                || labels[CONTAINER].rsplit('/').next() == Some(wanted)
-        };
         (0..KEYS.len()).filter(move |key| {
-            self.0[*key].as_ref().is_some_and(|wanted| {
-                wanted != labels[*key] && !(*key == CONTAINER && is_container(wanted))
+            self.0[*key].as_ref().is_some_and(|wanted| match *key {
+                CONTAINER => !means_container(wanted, [labels[CONTAINER], labels[CONTAINER_ID]]),
+                _ => wanted != labels[*key],
             })
         })
     }

@@ -12,7 +12,7 @@ mod texts;
 mod thin;
 mod tree;
 
-pub use labels::{Filter, KEYS, labels_of};
+pub use labels::{CONTAINER, Filter, KEYS, PID, TRACE, is_in_container, labels_of};
 pub use query::{Dump, GRAPH_NODES, Graph, Query};
 pub use store::{Detail, Store};
 pub use tree::{Kind, LEAVES, RARE, ROOT};

@@ -6,6 +6,7 @@ use super::store::Store;
 use super::thin;
 use super::tree::Tree;
 use crate::clock::MILLISECOND;
+use crate::profile::{MEASURES, Measure};
 use foldhash::HashMap;
 use serde::Serialize;
 use std::ops::Range;
@@ -23,24 +24,31 @@ pub struct Query {
     /// Without `from`, so many milliseconds up to the end of the history.
     pub last: Option<u64>,
     pub filter: Filter,
+    /// With none, the first that has samples.
+    pub measure: Option<&'static Measure>,
 }
 
 /// The stacks of a range.
 #[derive(Serialize)]
 pub struct Graph {
     pub tree: Tree,
-    /// The nanoseconds of CPU time of the stack that ends in each node.
+    pub measure: &'static Measure,
+    /// The nanoseconds or bytes of the stack that ends in each node.
     pub weights: Vec<u64>,
     /// The range, widened to whole slices.
     pub from: u64,
     pub to: u64,
+    /// 0 if the measure is not periodic.
     pub samples: u64,
-    /// The shortest of the samples' periods.
+    /// The shortest of the samples' periods, or 1 if they have none.
     pub period: u64,
 }
 
 #[derive(Serialize)]
 pub struct Overview<'a> {
+    measure: &'static Measure,
+    /// Those that have samples.
+    measures: Vec<&'static Measure>,
     /// Of the timeline.
     start: u64,
     end: u64,
@@ -50,16 +58,17 @@ pub struct Overview<'a> {
     coarsest: u64,
     /// Columns are so many milliseconds wide, and start at multiples of that.
     step: u64,
-    /// The nanoseconds of CPU time in each column, of all samples and of those that pass the filter.
+    /// The weight in each column, of all samples and of those that pass the filter.
     all: Vec<u64>,
     chosen: Vec<u64>,
-    /// For each key, the values that the range and the other keys leave, with their CPU time.
+    /// For each key, the values that the range and the other keys leave, with their weight.
     choices: [Vec<(&'a str, u64)>; KEYS.len()],
 }
 
 /// A whole store, for the viewer to query by itself.
 #[derive(Serialize)]
 pub struct Dump<'a> {
+    measures: Vec<&'static Measure>,
     tree: &'a Tree,
     sources: Vec<Vec<&'a str>>,
     /// With the source, node and count of each row, one after the other.
@@ -86,14 +95,30 @@ impl Store {
         from..self.clamp(query.to.unwrap_or(u64::MAX)).max(from)
     }
 
+    /// Those that have samples, or else CPU time.
+    fn measures(&self) -> Vec<&'static Measure> {
+        let has = |wanted: &_| self.slices.iter().any(|slice| slice.stretch.sample_type == *wanted);
+        let found = Vec::from_iter(MEASURES.iter().filter(|measure| measure.types.iter().all(has)));
+        if found.is_empty() { vec![&MEASURES[0]] } else { found }
+    }
+
+    fn measure(&self, query: &Query) -> &'static Measure {
+        query.measure.unwrap_or_else(|| self.measures()[0])
+    }
+
+    fn slices_in(&self, range: &Range<u64>, measure: &Measure) -> impl Iterator<Item = &Slice> {
+        let slices = self.slices.iter().filter(|slice| overlaps(slice, range));
+        slices.filter(|slice| measure.includes(slice.stretch.sample_type))
+    }
+
     /// With up to `keep` nodes that are whole.
     pub fn graph(&self, query: &Query, keep: usize) -> Graph {
-        let range = self.range(query);
+        let (range, measure) = (self.range(query), self.measure(query));
         let chosen: Vec<_> = self.sources.iter().map(|set| query.filter.accepts(set)).collect();
         let mut weights = vec![0; self.tree.nodes().len()];
         let (mut from, mut to, mut samples, mut shortest) = (range.start, range.end, 0, u64::MAX);
-        for slice in self.slices.iter().filter(|slice| overlaps(slice, &range)) {
-            let Stretch { start, end, period } = slice.stretch;
+        for slice in self.slices_in(&range, measure) {
+            let Stretch { start, end, period, .. } = slice.stretch;
             (from, to, shortest) = (from.min(start), to.max(end), shortest.min(period));
             for run in slice.runs().filter(|run| chosen[run.source as usize]) {
                 samples += run.samples;
@@ -108,11 +133,13 @@ impl Store {
             place.nodes().for_each(|node| moved[node as usize] += weight);
         }
         let period = if samples == 0 { MILLISECOND } else { shortest };
-        Graph { tree, weights: moved, from: self.clamp(from), to: self.clamp(to), samples, period }
+        let (samples, period) = if measure.is_periodic() { (samples, period) } else { (0, 1) };
+        let (from, to) = (self.clamp(from), self.clamp(to));
+        Graph { tree, measure, weights: moved, from, to, samples, period }
     }
 
     pub fn overview(&self, query: &Query) -> Overview<'_> {
-        let range = self.range(query);
+        let (range, measure) = (self.range(query), self.measure(query));
         let shown = self.start_of_last(query).min(range.start)..self.span.end;
         let step = (shown.end - shown.start).div_ceil(MAX_COLUMNS).max(1).next_multiple_of(1000);
         let first = shown.start / step;
@@ -120,7 +147,7 @@ impl Store {
         let [mut all, mut chosen] = [(); 2].map(|()| vec![0; columns]);
         let passes: Vec<_> = self.sources.iter().map(|set| query.filter.accepts(set)).collect();
         let mut in_range = vec![0; passes.len()];
-        for slice in self.slices.iter().filter(|slice| overlaps(slice, &shown)) {
+        for slice in self.slices_in(&shown, measure) {
             let (mut of_all, mut of_chosen) = (0, 0);
             for run in slice.runs() {
                 let (source, weight) = (run.source as usize, run.samples * slice.stretch.period);
@@ -138,6 +165,8 @@ impl Store {
         }
         let lengths = self.slices.iter().map(|slice| slice.stretch.end - slice.stretch.start);
         Overview {
+            measure,
+            measures: self.measures(),
             start: shown.start,
             end: shown.end,
             oldest: self.span.start,
@@ -171,6 +200,7 @@ impl Store {
             slice.rows().flat_map(|row| [row.source.into(), row.node.into(), row.count]).collect()
         };
         Dump {
+            measures: self.measures(),
             tree: &self.tree,
             sources: self.sources.iter().map(|labels| labels[..KEYS.len()].into()).collect(),
             slices: self.slices.iter().map(|slice| (slice.stretch, rows(slice))).collect(),

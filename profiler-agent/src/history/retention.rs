@@ -123,14 +123,17 @@ fn drop_before(store: &mut Store, time: u64) -> bool {
 fn coarsen(store: &mut Store, fineness: u64) {
     let mut groups = BTreeMap::<_, Vec<Slice>>::new();
     for slice in store.slices.drain(..) {
-        let Stretch { start, end, period } = slice.stretch;
+        let Stretch { start, end, .. } = slice.stretch;
         let suits = |step: &u64| {
             let age = store.span.end.saturating_sub((start / step + 1) * step);
             *step <= age / fineness
         };
         let step = STEPS.into_iter().rfind(suits).unwrap_or(0).max(end - start);
         let start = start / step * step;
-        groups.entry(Stretch { start, end: start + step, period }).or_default().push(slice);
+        groups
+            .entry(Stretch { start, end: start + step, ..slice.stretch })
+            .or_default()
+            .push(slice);
     }
     for (stretch, mut group) in groups {
         store.slices.push(match &group[..] {

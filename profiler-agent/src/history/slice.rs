@@ -1,6 +1,7 @@
 //! The samples of a stretch of time, counted by source and stack in a few bytes each.
 
 use super::tree::Tree;
+use crate::profile::SampleType;
 use serde::Serialize;
 use serde::de::Deserialize;
 
@@ -16,7 +17,9 @@ pub struct Row {
 pub struct Stretch {
     pub start: u64,
     pub end: u64,
-    /// The nanoseconds of CPU time that a sample stands for.
+    #[serde(rename = "type")]
+    pub sample_type: SampleType,
+    /// The nanoseconds or bytes that a count of 1 stands for.
     pub period: u64,
 }
 

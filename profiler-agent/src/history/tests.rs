@@ -13,7 +13,7 @@ fn second(number: u64, period: u64, random: &mut fastrand::Rng) -> Store {
     let rows = (0..SAMPLES).map(|sample| {
         let service = if sample % 4 == 0 { "cart" } else { "shop" };
         let pid = random.u16(..).to_string();
-        let source = store.sources.add([service, "", service, &pid, "worker", ""]);
+        let source = store.sources.add([service, "", service, &pid, "worker", "", ""]);
         let turns = (0..20).map(|_| if random.bool() { "left" } else { "right" });
         let calls = [service, "main"].into_iter().chain(turns).chain(["work"]);
         let node = calls.fold(ROOT, |node, name| {
@@ -23,7 +23,7 @@ fn second(number: u64, period: u64, random: &mut fastrand::Rng) -> Store {
         Row { source, node, count: 1 }
     });
     let rows = rows.collect();
-    let stretch = Stretch { start, end: start + SECOND, period };
+    let stretch = Stretch { start, end: start + SECOND, sample_type: <_>::default(), period };
     store.slices.push(Slice::new(stretch, rows, &store.tree));
     store
 }
@@ -49,7 +49,7 @@ fn a_full_store_gives_up_detail_and_keeps_its_sums() {
     let store = filled(1800, 3600, 1 << 20, |number| if number < 900 { 10_000 } else { 30_000 });
     assert!(store.slices.len() < 900 && store.tree.nodes().iter().any(|n| n.function == RARE));
     let whole = 900 * SAMPLES * (10_000 + 30_000);
-    let cart = Filter([Some("cart".into()), None, None, None, None]);
+    let cart = Filter([Some("cart".into()), None, None, None, None, None]);
     for (filter, keep, expected) in [(<_>::default(), GRAPH_NODES, whole), (cart, 50, whole / 4)] {
         let graph = store.graph(&Query { filter, ..Query::default() }, keep);
         let totals = graph.tree.totals(&graph.weights);
@@ -89,9 +89,9 @@ fn a_wall_clock_that_is_set_back_leaves_nothing_in_the_future() {
 
 #[test]
 fn a_container_is_chosen_by_name_or_id() {
-    let labels = ["", "shop/cart-7d9/app", "", "", "", "c0ffee00c0ffee00c0ffee00"];
+    let labels = ["", "shop/cart-7d9/app", "", "", "", "", "c0ffee00c0ffee00c0ffee00"];
     let accepts =
-        |value: &str| Filter([None, Some(value.into()), None, None, None]).accepts(labels);
-    assert!(["shop/cart-7d9/app", "app", "c0ffee00c0ff", labels[5]].into_iter().all(accepts));
+        |value: &str| Filter([None, Some(value.into()), None, None, None, None]).accepts(labels);
+    assert!(["shop/cart-7d9/app", "app", "c0ffee00c0ff", labels[6]].into_iter().all(accepts));
     assert!(!["shop", "c0", ""].into_iter().any(accepts));
 }

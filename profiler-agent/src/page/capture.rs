@@ -1,11 +1,12 @@
-//! The profiles that `/debug/pprof/profile` is waiting for. They are taken from the windows as these
-//! pass, and so have the lines and addresses that the history leaves out.
+//! The profiles that `/debug/pprof/profile` and snapshots wait for. They are taken from the windows
+//! as these pass, and so have the lines and addresses that the history leaves out.
 
 use crate::export::{PprofWriter, SampleAttribute, Sink};
 use crate::history::{Filter, labels_of};
 use crate::lock;
-use crate::profile::SampleRow;
+use crate::profile::{Measure, SampleRow};
 use crate::symbolize::Profile;
+use foldhash::HashMap;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 use tokio::sync::oneshot;
@@ -34,11 +35,21 @@ impl Captures {
     }
 
     /// The outcome comes with the first window that reaches the end of the span.
-    pub fn start(&self, span: Range<u64>, filter: Filter) -> oneshot::Receiver<Outcome> {
+    pub fn start(
+        &self,
+        span: Range<u64>,
+        filter: Filter,
+        measure: &'static Measure,
+    ) -> oneshot::Receiver<Outcome> {
         let (done, outcome) = oneshot::channel();
         let mut open = lock(&self.open);
         open.retain(|capture| !capture.done.is_closed());
-        open.push(Capture { span, filter, writer: PprofWriter::new(Vec::new()), done });
+        open.push(Capture {
+            span,
+            filter,
+            writer: PprofWriter::new(Vec::new(), vec![measure]),
+            done,
+        });
         outcome
     }
 }
@@ -48,10 +59,16 @@ impl Sink for Captures {
         let open = std::mem::take(&mut *lock(&self.open));
         for mut capture in open.into_iter().filter(|capture| !capture.done.is_closed()) {
             let Capture { span, filter, writer, .. } = &mut capture;
-            let labels = profile.window.threads.iter().map(labels_of);
-            let chosen: Vec<_> =
-                labels.map(|labels| filter.accepts(labels.each_ref().map(|l| &**l))).collect();
-            let wanted = |row: &SampleRow| chosen[row.thread as usize] && span.contains(&row.time);
+            let (window, mut chosen) = (profile.window, HashMap::default());
+            let wanted = |row: &SampleRow| {
+                let is_chosen = || {
+                    let thread = &window.threads[row.thread as usize];
+                    let labels = labels_of(thread, window.context(row.context));
+                    filter.accepts(labels.each_ref().map(String::as_str))
+                };
+                span.contains(&row.time)
+                    && *chosen.entry((row.thread, row.context)).or_insert_with(is_chosen)
+            };
             writer.add_profile(profile, &self.attributes, wanted)?;
             let fits = writer.bytes() <= self.max_bytes;
             if fits && profile.window.end < span.end {

@@ -8,7 +8,7 @@ use hyper::header::{AUTHORIZATION, HOST, HeaderName, ORIGIN};
 use hyper::http::uri::{Authority, Uri};
 use rustix::rand::{GetRandomFlags, getrandom};
 use std::fs::File;
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, Read, Write};
 use std::net::IpAddr;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
@@ -35,20 +35,22 @@ pub fn random_token() -> io::Result<String> {
     Ok(hex::encode(bytes))
 }
 
+/// Makes the file if it is missing.
 fn token_from(path: &Path) -> Result<String> {
-    let mut text = String::new();
-    match File::open(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => {
-            text = random_token()?;
-            let file = File::options().write(true).create_new(true).mode(0o600).open(path);
-            let written = file.and_then(|mut file| writeln!(file, "{text}"));
-            written.with_context(|| format!("cannot write a token to {path:?}"))?;
-        }
-        file => {
-            let read = file.and_then(|f| f.take(2 * MAX_TOKEN as u64).read_to_string(&mut text));
-            read.with_context(|| format!("cannot read a token from {path:?}"))?;
-        }
+    if path.try_exists().is_ok_and(|exists| !exists) {
+        let (token, file) =
+            (random_token()?, File::options().write(true).create_new(true).mode(0o600).open(path));
+        let written = file.and_then(|mut file| writeln!(file, "{token}"));
+        written.with_context(|| format!("cannot write a token to {path:?}"))?;
     }
+    read_token(path)
+}
+
+pub fn read_token(path: &Path) -> Result<String> {
+    let mut text = String::new();
+    let read =
+        File::open(path).and_then(|f| f.take(2 * MAX_TOKEN as u64).read_to_string(&mut text));
+    read.with_context(|| format!("cannot read a token from {path:?}"))?;
     let token = text.trim();
     ensure!(
         (1..=MAX_TOKEN).contains(&token.len()) && token.chars().all(|c| c.is_ascii_graphic()),

@@ -1,4 +1,4 @@
-//! Serves profiles: the viewer, its data and downloads, and `/debug/pprof/profile`.
+//! Serves profiles: the viewer, its data and downloads, `/debug/pprof/profile` and snapshots.
 
 mod capture;
 mod guard;
@@ -7,11 +7,14 @@ mod parameters;
 mod routes;
 pub mod viewer;
 
+pub use guard::read_token;
 pub use options::Options;
+pub use parameters::token as token_in;
 
 use crate::export::{SampleAttribute, Sink};
 use crate::history::{History, Keeper};
 use crate::limits::Budget;
+use crate::snapshot::Order;
 use anyhow::{Result, ensure};
 use capture::Captures;
 use guard::Guard;
@@ -24,6 +27,9 @@ use tokio::sync::Semaphore;
 const MAX_QUERIES: usize = 2;
 const MAX_CAPTURES: usize = 4;
 
+/// Tells how many samples a capture or a snapshot has.
+pub const SAMPLES_HEADER: &str = "x-samples";
+
 pub struct Page {
     guard: Guard,
     token_file: Option<PathBuf>,
@@ -35,6 +41,7 @@ pub struct Page {
     capture_turns: Arc<Semaphore>,
     /// Ends the open window, so that its samples need not be waited for.
     split_window: OnceLock<Box<dyn Fn() + Send + Sync>>,
+    order_snapshot: OnceLock<Box<dyn Fn(Order) + Send + Sync>>,
 }
 
 impl Page {
@@ -64,6 +71,7 @@ impl Page {
             query_turns: Arc::new(Semaphore::new(MAX_QUERIES)),
             capture_turns: Arc::new(Semaphore::new(MAX_CAPTURES)),
             split_window: OnceLock::new(),
+            order_snapshot: OnceLock::new(),
         }))
     }
 
@@ -78,13 +86,13 @@ impl Page {
         crate::lock(&self.keeper).take().map_or(Ok(()), Keeper::start)
     }
 
+    pub fn offer_snapshots(&self, order: impl Fn(Order) + Send + Sync + 'static) {
+        self.order_snapshot.get_or_init(|| Box::new(order));
+    }
+
     /// A line that says where the profiles are. A token from a file stays out of it.
-    pub fn invitation(&self, mut address: SocketAddr) -> String {
-        match address {
-            _ if !address.ip().is_unspecified() => {}
-            SocketAddr::V4(_) => address.set_ip(Ipv4Addr::LOCALHOST.into()),
-            SocketAddr::V6(_) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
-        }
+    pub fn invitation(&self, address: SocketAddr) -> String {
+        let address = reachable(address);
         let access = match (&self.token_file, &self.guard.token) {
             (Some(path), _) => format!(" with the token in {path:?}"),
             (None, Some(token)) => format!("?token={token}"),
@@ -95,4 +103,14 @@ impl Page {
             None => format!("profiles are at http://{address}/debug/pprof/profile{access}"),
         }
     }
+}
+
+/// Where this host reaches a server that listens on an address.
+pub fn reachable(mut address: SocketAddr) -> SocketAddr {
+    match address {
+        _ if !address.ip().is_unspecified() => {}
+        SocketAddr::V4(_) => address.set_ip(Ipv4Addr::LOCALHOST.into()),
+        SocketAddr::V6(_) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
+    }
+    address
 }

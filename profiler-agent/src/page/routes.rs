@@ -2,10 +2,12 @@
 
 use super::guard::Refusal;
 use super::parameters::{self, Parameters};
-use super::{Page, viewer};
+use super::{Page, SAMPLES_HEADER, viewer};
 use crate::clock::{self, MILLISECOND};
 use crate::export::{PprofWriter, svg};
 use crate::history::{GRAPH_NODES, Query, Store};
+use crate::profile::SampleType;
+use crate::snapshot::{self, Order, Target};
 use crate::status::{Answer, answer, plain};
 use hyper::body::Bytes;
 use hyper::header::{CONTENT_DISPOSITION, HeaderValue, WWW_AUTHENTICATE};
@@ -14,9 +16,10 @@ use hyper::{Method, StatusCode};
 use std::io;
 use std::net::IpAddr;
 use std::time::Duration;
-use tokio::sync::OwnedSemaphorePermit;
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::timeout;
 
+const DEFAULT_CAPTURE: Duration = Duration::from_secs(30);
 const QUERY_PATIENCE: Duration = Duration::from_secs(20);
 /// How long the last window of a capture may take to be named.
 const NAMING_PATIENCE: Duration = Duration::from_secs(60);
@@ -67,6 +70,10 @@ fn unavailable(cause: impl ToString) -> Failure {
     (StatusCode::SERVICE_UNAVAILABLE, cause.to_string())
 }
 
+fn bad_request(cause: impl ToString) -> Failure {
+    (StatusCode::BAD_REQUEST, cause.to_string())
+}
+
 impl Page {
     /// The answer to a request that is not let in.
     pub fn refusal(&self, request: &Parts, local: IpAddr) -> Option<Answer> {
@@ -91,21 +98,29 @@ impl Page {
 
     pub async fn answer(&self, request: &Parts) -> Answer {
         let (path, parameters) = (request.uri.path(), request.uri.query().unwrap_or_default());
-        let parse =
-            |own| Parameters::parse(parameters, own).map_err(|f| (StatusCode::BAD_REQUEST, f));
+        let parse = |own| Parameters::parse(parameters, own).map_err(bad_request);
         let route = async {
+            if path == "/api/snapshot" {
+                if request.method != Method::POST {
+                    return Err((StatusCode::METHOD_NOT_ALLOWED, "a snapshot takes a POST".into()));
+                }
+                return self.snapshot(parse(&["seconds", "frequency"])?).await;
+            }
             if ![Method::GET, Method::HEAD].contains(&request.method) {
                 return Err((StatusCode::METHOD_NOT_ALLOWED, "only GET is served".into()));
             }
             match (path, encoder(path)) {
-                ("/debug/pprof/profile", _) => self.capture(parse(&["seconds"])?).await,
+                ("/debug/pprof/profile", _) => {
+                    let Parameters { query, seconds, .. } = parse(&["seconds", "type"])?;
+                    self.capture(query, seconds.unwrap_or(DEFAULT_CAPTURE), None).await
+                }
                 _ if self.history.is_none() => {
                     let text = "the page needs --history: try /debug/pprof/profile";
                     Err((StatusCode::NOT_FOUND, text.into()))
                 }
                 ("/", _) => self.viewer(),
                 (_, Some(encoder)) => {
-                    let query = parse(&["from", "to", "last"])?.query;
+                    let query = parse(&["from", "to", "last", "type"])?.query;
                     let answer = timeout(QUERY_PATIENCE, self.query(query, encoder)).await;
                     answer.map_err(|_| unavailable("too many queries at once"))?
                 }
@@ -146,13 +161,52 @@ impl Page {
         Ok(found(kind, body.map_err(unavailable)?))
     }
 
-    async fn capture(&self, Parameters { query, seconds }: Parameters) -> Result<Answer, Failure> {
+    async fn snapshot(&self, parameters: Parameters) -> Result<Answer, Failure> {
+        let target = parameters.snapshot_target().map_err(bad_request)?;
+        let seconds = parameters.seconds.unwrap_or(snapshot::DEFAULT_LENGTH);
+        let frequency = parameters.frequency.unwrap_or(snapshot::DEFAULT_FREQUENCY);
+        snapshot::check(&target, frequency, seconds).map_err(bad_request)?;
+        let query = Query { measure: Some(SampleType::Snapshot.measure()), ..Query::default() };
+        self.capture(query, seconds, Some((target, frequency))).await
+    }
+
+    async fn start_snapshot(
+        &self,
+        (target, frequency): (Target, u32),
+        end: u64,
+    ) -> Result<(), Failure> {
+        let (started, outcome) = oneshot::channel();
+        let order = self.order_snapshot.get().ok_or_else(|| unavailable("not sampling"))?;
+        order(Order { target, frequency, end, started });
+        match outcome.await {
+            Ok(outcome) => outcome.map_err(|error| unavailable(format!("{error:#}"))),
+            Err(_) => {
+                Err((StatusCode::TOO_MANY_REQUESTS, "another snapshot is being taken".into()))
+            }
+        }
+    }
+
+    /// `snapshot` is the target and the frequency of one to take meanwhile.
+    async fn capture(
+        &self,
+        query: Query,
+        seconds: Duration,
+        snapshot: Option<(Target, u32)>,
+    ) -> Result<Answer, Failure> {
         let turn = self.capture_turns.clone().try_acquire_owned();
         let busy = (StatusCode::TOO_MANY_REQUESTS, "too many profiles are being taken".into());
         let _turn = turn.or(Err(busy))?;
         let (start, length) = (clock::now(), seconds.as_nanos() as u64);
         let unix_start = start.saturating_add_signed(clock::epoch_offset());
-        let mut outcome = self.captures.start(start..start + length, query.filter);
+        let measure = query.measure.unwrap_or(SampleType::Cpu.measure());
+        let mut outcome = self.captures.start(start..start + length, query.filter, measure);
+        if measure.includes(SampleType::OffCpu) {
+            // Waits are only cut at the edges of windows.
+            self.split_window();
+        }
+        if let Some(snapshot) = snapshot {
+            self.start_snapshot(snapshot, start + length).await?;
+        }
         let outcome = match timeout(seconds + Duration::from_nanos(MILLISECOND), &mut outcome).await
         {
             Ok(early) => early,
@@ -163,10 +217,13 @@ impl Page {
             }
         };
         let text = "the profile outgrew its memory: ask for fewer seconds, or add a filter";
-        let writer = outcome.map_err(unavailable)?.ok_or((StatusCode::BAD_REQUEST, text.into()))?;
+        let writer = outcome.map_err(unavailable)?.ok_or(bad_request(text))?;
+        let samples = writer.samples;
         let finish = move || writer.finish(unix_start..unix_start + length);
         let bytes = tokio::task::spawn_blocking(finish).await.map_err(unavailable)?;
-        Ok(found(BINARY, Body { bytes: bytes.map_err(unavailable)?, _turn }))
+        let mut found = found(BINARY, Body { bytes: bytes.map_err(unavailable)?, _turn });
+        found.headers_mut().insert(SAMPLES_HEADER, samples.into());
+        Ok(found)
     }
 }
 

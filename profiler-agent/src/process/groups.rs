@@ -6,6 +6,7 @@ use super::pods::{Attributes, Pod, Pods};
 use crate::binary::base_name;
 use crate::clock::SECOND;
 use crate::profile::{Owner, Resource, Window};
+use crate::telemetry::Published;
 use crate::unwind::KernelTables;
 use foldhash::HashMap;
 use profiler_common::record::KERNEL_CGROUP;
@@ -37,18 +38,31 @@ pub struct Group {
 #[derive(Debug)]
 pub struct Origin {
     group: Arc<Group>,
-    own_service: Option<String>,
+    own: Own,
+}
+
+/// What a process says of itself.
+#[derive(Clone, Debug, Default)]
+pub struct Own {
+    /// The one in its environment.
+    pub service: Option<String>,
+    pub published: Option<Arc<Published>>,
 }
 
 impl Group {
-    /// `own_service` is the one in the process's environment.
-    pub fn owner(
-        self: &Arc<Self>,
-        name: String,
-        own_service: Option<String>,
-        executable: Option<String>,
-    ) -> Owner {
-        let service = (own_service.as_deref())
+    pub fn owner(self: &Arc<Self>, name: String, own: Own, executable: Option<String>) -> Owner {
+        let published = own.published.as_deref();
+        let is_new =
+            |(key, _): &&(String, _)| self.attributes.iter().all(|(known, _)| known != key);
+        let attributes = published.map(|published| {
+            self.attributes
+                .iter()
+                .chain(published.attributes.iter().filter(is_new))
+                .cloned()
+                .collect()
+        });
+        let service = (published.and_then(|published| published.service.as_deref()))
+            .or(own.service.as_deref())
             .or(self.pod.as_ref().map(|pod| pod.service.as_str()))
             .or(self.cgroup.service())
             .or(executable.as_deref().map(base_name));
@@ -56,9 +70,9 @@ impl Group {
             service: service.unwrap_or("unknown_service").into(),
             container: self.cgroup.containers.first().cloned(),
             executable,
-            attributes: self.attributes.clone(),
+            attributes: attributes.unwrap_or_else(|| self.attributes.clone()),
         };
-        let origin = self.is_incomplete.then(|| Origin { group: self.clone(), own_service });
+        let origin = self.is_incomplete.then(|| Origin { group: self.clone(), own });
         Owner { name, resource, origin }
     }
 
@@ -136,6 +150,16 @@ impl Groups {
         (entry.group.clone(), entry.verdict)
     }
 
+    /// The keys of those with a resource that is wanted, the most recently sampled first.
+    pub fn keys(&self, is_wanted: impl Fn(&Resource) -> bool) -> Vec<u64> {
+        let entries = self.entries.values();
+        let mut found = Vec::from_iter(entries.filter(|Entry { group, .. }| {
+            is_wanted(&group.owner(String::new(), Own::default(), None).resource)
+        }));
+        found.sort_by_key(|entry| std::cmp::Reverse(entry.last_seen));
+        found.iter().map(|entry| entry.group.key).collect()
+    }
+
     /// `executable` is `None` if it is not known.
     pub fn judge(&self, group: &Group, executable: Option<&str>) -> Verdict {
         let is_known = group.pod.is_some() || !group.is_incomplete;
@@ -180,13 +204,13 @@ impl Groups {
 
     /// The same owner, and its verdict, by what is known now.
     pub fn revise(&self, owner: &Arc<Owner>) -> (Arc<Owner>, Verdict) {
-        let Some(Origin { group, own_service }) = &owner.origin else {
+        let Some(Origin { group, own }) = &owner.origin else {
             return (owner.clone(), Verdict::Profiled);
         };
         let group = self.entries.get(&group.key).map_or(group, |entry| &entry.group);
         let executable = owner.resource.executable.clone();
         let verdict = self.judge(group, executable.as_deref());
-        (group.owner(owner.name.clone(), own_service.clone(), executable).into(), verdict)
+        (group.owner(owner.name.clone(), own.clone(), executable).into(), verdict)
     }
 
     /// Whether labels for some of its samples are likely to come soon.

@@ -1,13 +1,14 @@
 //! A process from one fork or exec to the next.
 
 use super::address_space::AddressSpace;
-use super::groups::Group;
+use super::groups::{Group, Own};
 use super::identity::Identity;
 use super::inspect::Inspection;
 use crate::binary::Backing;
 use crate::clock::{MILLISECOND, SECOND};
 use crate::profile::{Code, Owner};
 use crate::runtime::Attachment;
+use crate::telemetry::Telemetry;
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -59,12 +60,13 @@ pub struct Image {
     pub owner: Option<(Arc<Owner>, Arc<Group>)>,
     pub generated: Option<Arc<Code>>,
     pub runtime: Attachment,
+    pub telemetry: Telemetry,
 }
 
 impl Image {
     /// Roughly what it takes.
     pub fn bytes(&self) -> usize {
-        2 * size_of::<Self>() + self.space.bytes() + self.runtime.bytes()
+        2 * size_of::<Self>() + self.space.bytes() + self.runtime.bytes() + self.telemetry.bytes()
     }
 
     /// Whether the kernel's table should hold it.
@@ -89,6 +91,7 @@ impl Image {
             files: vec![],
             jit: None,
             runtime: None,
+            look: None,
         }
     }
 
@@ -140,7 +143,10 @@ impl Image {
     pub fn present_owner(&self, group: &Arc<Group>, thread_name: &[u8]) -> Arc<Owner> {
         Arc::new(group.owner(
             String::from_utf8_lossy(self.name.as_deref().unwrap_or(thread_name)).into(),
-            self.identity.as_ref().and_then(|identity| identity.service.clone()),
+            Own {
+                service: self.identity.as_ref().and_then(|identity| identity.service.clone()),
+                published: self.telemetry.published.clone(),
+            },
             self.executable.as_deref().map(Into::into),
         ))
     }

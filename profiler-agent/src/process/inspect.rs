@@ -7,6 +7,7 @@ use super::snapshot::Snapshot;
 use crate::binary::{Backing, Reacher};
 use crate::runtime::{Job, Report};
 use crate::symbolize::{Jit, PerfMapPlace};
+use crate::telemetry::{Look, Sight};
 use std::sync::Arc;
 
 /// What is wanted of a process.
@@ -20,12 +21,16 @@ pub struct Inspection {
     pub files: Vec<Arc<Backing>>,
     pub jit: Option<Arc<Jit>>,
     pub runtime: Option<Job>,
+    pub look: Option<Look>,
 }
 
 impl Inspection {
     /// An identity or names can wait for the next turn.
     pub fn is_urgent(&self) -> bool {
-        self.snapshot || !self.files.is_empty() || self.runtime.as_ref().is_some_and(Job::is_urgent)
+        self.snapshot
+            || !self.files.is_empty()
+            || self.runtime.as_ref().is_some_and(Job::is_urgent)
+            || self.look.as_ref().is_some_and(Look::is_urgent)
     }
 }
 
@@ -36,6 +41,7 @@ pub struct Findings {
     pub snapshot: Option<Option<Snapshot>>,
     pub identity: Option<Identity>,
     pub runtime: Option<Report>,
+    pub sight: Option<Sight>,
 }
 
 #[derive(Default)]
@@ -51,7 +57,8 @@ impl Inspector {
         let identity = job.identity.map(|cgroup| self.identifier.identify(&job.tasks, &cgroup));
         let snapshot = job.snapshot.then(|| Snapshot::read(pid, tid));
         let runtime = job.runtime.map(|job| job.run(pid, tid));
-        report(Findings { pid, image: job.image, snapshot, identity, runtime });
+        let sight = job.look.map(|look| look.take(pid, tid));
+        report(Findings { pid, image: job.image, snapshot, identity, runtime, sight });
         if let Some(jit) = job.jit
             && let Some(root) = self.reacher.root_of(tid).or_else(|| self.reacher.root_of(pid))
             && let Some(place) = PerfMapPlace::of(pid, root)

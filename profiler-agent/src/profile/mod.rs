@@ -1,12 +1,18 @@
 //! The one model of a profile: samples with interned stacks, in consecutive windows.
 
+mod context;
 mod counts;
 mod intern;
+mod types;
+mod waits;
 mod window;
 mod windows;
 
+pub use context::{Context, Link, TraceId};
 pub use counts::{CUT_REASONS, Counts, Outcome};
 pub use intern::SliceSet;
+pub use types::{MEASURES, Measure, SampleType};
+pub use waits::Waits;
 pub use window::{Frame, SampleRow, Thread, Window};
 pub use windows::{Schedule, Windows};
 

@@ -1,6 +1,7 @@
 //! The samples of a stretch of time, before their frames have names.
 
-use super::{Code, Counts, KernelSymbol, Outcome, Owner, SliceSet};
+use super::waits::WaitStack;
+use super::{Code, Context, Counts, KernelSymbol, Outcome, Owner, SampleType, SliceSet};
 use crate::limits::Effort;
 use crate::process::Verdict;
 use crate::runtime::Source;
@@ -23,11 +24,33 @@ impl Frame {
     /// The offset is a kernel address.
     pub const KERNEL: u32 = 0;
     /// Stands at the root of a stack that is not complete.
-    pub const CUT: Self = Self { code: 1, offset: 0 };
+    pub const CUT: Self = Self::marking(0);
+    /// Stands for the stack of a long wait that was not sampled.
+    pub const NOT_TAKEN: Self = Self::marking(1);
+    /// One of these is the leaf of each off-CPU sample.
+    pub const BLOCKED: Self = Self::marking(2);
+    pub const RUNNABLE: Self = Self::marking(3);
+    pub const THROTTLED: Self = Self::marking(4);
     /// The offset is a key of the window's `sources`.
     pub const SOURCE: u32 = 2;
+
+    const fn marking(offset: u64) -> Self {
+        Self { code: 1, offset }
+    }
+
+    /// The name of a frame that stands for no code.
+    pub fn mark(self) -> Option<&'static str> {
+        let marks =
+            ["[cut]", "[stack not taken]", "[blocked]", "[waiting for a CPU]", "[throttled]"];
+        marks.get(self.offset as usize).copied().filter(|_| self.code == Self::CUT.code)
+    }
 }
 
+/// How the functions start through which a tracepoint calls its program.
+const TRACING: [&str; 5] =
+    ["bpf_get_stack", "bpf_prog_", "bpf_trace_run", "__bpf_trace_", "__traceiter_"];
+
+#[derive(Clone)]
 pub struct Thread {
     pub owner: Arc<Owner>,
     pub pid: u32,
@@ -76,9 +99,14 @@ impl Hash for Thread {
 #[derive(Clone, Copy)]
 pub struct SampleRow {
     pub time: u64,
+    /// The nanoseconds or bytes that it stands for.
+    pub value: u64,
     pub stack: u32,
     pub thread: u32,
-    pub cpu: u32,
+    /// For [`Window::context`].
+    pub context: u32,
+    pub cpu: u16,
+    pub sample_type: SampleType,
     pub outcome: Outcome,
 }
 
@@ -100,6 +128,9 @@ pub struct Window {
     pub threads: IndexSet<Thread, RandomState>,
     pub samples: Vec<SampleRow>,
     pub counts: Counts,
+    pub(super) wait_stacks: Vec<WaitStack>,
+    contexts: IndexSet<Context, RandomState>,
+    context_bytes: usize,
     unnamed_kernel_addresses: Vec<u64>,
 }
 
@@ -133,6 +164,8 @@ impl Window {
         size_of::<Self>()
             + self.stacks.bytes()
             + size_of_val(&self.samples[..])
+            + size_of_val(&self.wait_stacks[..]) * 2
+            + self.context_bytes
             + 40 * self.frames.len()
             + 256 * self.threads.len()
             + 128 * self.sources.len()
@@ -164,26 +197,116 @@ impl Window {
         index as u32
     }
 
+    /// Returns its number, which is 0 for an empty one.
+    pub fn add_context(&mut self, context: Context) -> u32 {
+        if context == Context::default() {
+            return 0;
+        }
+        let bytes = context.bytes();
+        let (index, new) = self.contexts.insert_full(context);
+        self.context_bytes += if new { bytes } else { 0 };
+        index as u32 + 1
+    }
+
+    pub fn context(&self, number: u32) -> &Context {
+        static EMPTY: Context = Context { link: None, labels: Vec::new() };
+        self.contexts.get_index((number as usize).wrapping_sub(1)).unwrap_or(&EMPTY)
+    }
+
+    pub fn samples_of(&self, sample_type: SampleType) -> impl Iterator<Item = &SampleRow> {
+        self.samples.iter().filter(move |row| row.sample_type == sample_type)
+    }
+
+    /// An off-CPU sample only counts once the length of its wait is known.
     pub fn add(
         &mut self,
         sample: &Sample,
         owner: Arc<Owner>,
         stack: &mut Vec<u32>,
         outcome: Outcome,
-    ) {
+    ) -> &mut SampleRow {
         if outcome.is_cut() {
             stack.push(self.frames.insert_full(Frame::CUT).0 as u32);
         }
         let thread = Thread { owner, pid: sample.pid, tid: sample.tid, name: sample.thread_name };
-        self.samples.push(SampleRow {
+        let sample_type = SampleType::ALL[usize::from(sample.sample_type)];
+        let row = SampleRow {
             // A sample can still be on its way into the ring when its window closes.
             time: sample.time.max(self.start),
+            value: match sample_type {
+                SampleType::Cpu => self.period(),
+                SampleType::Memory => u64::from(sample.value) * rustix::param::page_size() as u64,
+                SampleType::OffCpu | SampleType::Snapshot => sample.value.into(),
+            },
             stack: self.stacks.intern(stack),
             thread: self.threads.insert_full(thread).0 as u32,
-            cpu: sample.cpu,
+            context: 0,
+            cpu: sample.cpu as u16,
+            sample_type,
             outcome,
-        });
-        self.counts.add(outcome);
+        };
+        if sample_type != SampleType::OffCpu {
+            return self.push(row);
+        }
+        let key = (sample.tid, sample.time);
+        &mut self.wait_stacks.push_mut(WaitStack { key, cgroup: sample.cgroup, row }).row
+    }
+
+    pub(super) fn push(&mut self, row: SampleRow) -> &mut SampleRow {
+        self.counts.add(row.outcome);
+        self.samples.push_mut(row)
+    }
+
+    /// Takes over the beginning of a wait from another window.
+    pub(super) fn adopt(&mut self, from: &Self, wait: WaitStack) {
+        let copy = |index: &u32| {
+            let frame = from.frames[*index as usize];
+            let Frame { code, offset } = frame;
+            match (
+                from.codes.get(&code),
+                from.sources.get(&offset),
+                from.kernel_symbols.get(&offset),
+            ) {
+                (Some(code), ..) => return self.user_frame(code, offset),
+                (_, Some(source), _) => return self.source_frame(source),
+                (.., Some(symbol)) => drop(self.kernel_symbols.insert(offset, symbol.clone())),
+                _ => {}
+            }
+            self.frames.insert_full(frame).0 as u32
+        };
+        let stack: Vec<_> = from.stacks.get(wait.row.stack).iter().map(copy).collect();
+        let row = SampleRow {
+            stack: self.stacks.intern(&stack),
+            thread: self.threads.insert_full(from.threads[wait.row.thread as usize].clone()).0
+                as u32,
+            context: self.add_context(from.context(wait.row.context).clone()),
+            ..wait.row
+        };
+        self.wait_stacks.push(WaitStack { row, ..wait });
+    }
+
+    /// A stack without the frames that led to the agent's program, and with a new leaf.
+    pub(super) fn below_tracepoint(&mut self, stack: u32, leaf: Option<Frame>) -> u32 {
+        let leaf = leaf.map(|leaf| self.frames.insert_full(leaf).0 as u32);
+        let is_tracing = |index: &u32| {
+            let Frame { code, offset } = self.frames[*index as usize];
+            let symbol = self.kernel_symbols.get(&offset).filter(|_| code == Frame::KERNEL);
+            symbol.is_some_and(|symbol| TRACING.iter().any(|start| symbol.name.starts_with(start)))
+        };
+        let frames = self.stacks.get(stack);
+        // Those that are not in the kernel's image may have no names.
+        let last = frames[..frames.len().min(TRACING.len() + 1)].iter().rposition(is_tracing);
+        let rest = frames[last.map_or(0, |last| last + 1)..].iter().copied();
+        self.stacks.intern(&Vec::from_iter(leaf.into_iter().chain(rest)))
+    }
+
+    /// Call this once the kernel's frames have their names.
+    pub fn trim_memory_stacks(&mut self) {
+        for index in 0..self.samples.len() {
+            if let SampleRow { sample_type: SampleType::Memory, stack, .. } = self.samples[index] {
+                self.samples[index].stack = self.below_tracepoint(stack, None);
+            }
+        }
     }
 
     /// Gives owners the labels that came after their samples, and takes out those not to be profiled.

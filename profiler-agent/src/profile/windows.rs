@@ -115,6 +115,8 @@ impl Windows {
 
     /// Takes all windows, and ends the last one now.
     pub fn close_all(mut self, now: u64) -> impl Iterator<Item = Window> {
+        // The program of a tracepoint may still have been running.
+        let now = now.max(self.latest);
         self.at(now).end = now + 1;
         self.open.into_iter().filter(move |window| window.start <= now)
     }

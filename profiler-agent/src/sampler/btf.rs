@@ -63,7 +63,20 @@ fn offsets(btf: &Btf, v1_controller: Option<&str>) -> Result<Offsets> {
         let index = index.with_context(|| format!("it has no controller {name}"))?;
         anyhow::Ok(bytes(set, "subsys")?.saturating_add(index.saturating_mul(8)))
     };
+    let quota =
+        || anyhow::Ok((bytes(task, "se.cfs_rq")?, bytes(btf.find("cfs_rq")?, "throttle_count")?));
+    let (task_run_queue, queue_throttled) = quota().unwrap_or_default();
+    // Before 6.2 the counters were plain words.
+    let (in_counter, resident_stride) = match btf.find("mm_rss_stat") {
+        Ok(_) => (0, 8),
+        Err(_) => (bytes(btf.find("percpu_counter")?, "count")?, btf.size("percpu_counter")?),
+    };
     Ok(Offsets {
+        task_state: bytes(task, "__state").or_else(|_| bytes(task, "state"))?,
+        task_run_queue,
+        queue_throttled,
+        mm_resident: bytes(mm, "rss_stat")?.saturating_add(in_counter),
+        resident_stride,
         task_flags: bytes(task, "flags")?,
         task_stack: bytes(task, "stack")?,
         task_mm: bytes(task, "mm")?,

@@ -1,7 +1,7 @@
 //! The clock events of all CPUs, and what their rings tell.
 
 use super::host;
-use super::perf_event::PerfEvent;
+use super::perf_event::{PerfEvent, Role};
 use super::side_band::SideBand;
 use crate::clock::{self, MILLISECOND, SECOND};
 use crate::engine::Intake;
@@ -24,6 +24,7 @@ pub fn online() -> Result<Vec<u32>> {
 /// What each CPU's event is made from.
 pub struct Recipe {
     pub program: OwnedFd,
+    pub role: Role,
     pub frequency: u32,
     pub skip_idle: bool,
     pub ring_size: usize,
@@ -32,10 +33,20 @@ pub struct Recipe {
 impl Recipe {
     fn open(&self, cpu: u32) -> Result<PerfEvent> {
         let period = clock::period(self.frequency);
-        let event = Setback::check(PerfEvent::open(cpu, period, self.skip_idle, self.ring_size))
+        self.finish(
+            cpu,
+            self.role,
+            PerfEvent::open(cpu, self.role, period, self.skip_idle, self.ring_size),
+        )
+    }
+
+    fn finish(&self, cpu: u32, role: Role, opened: io::Result<PerfEvent>) -> Result<PerfEvent> {
+        let event = Setback::check(opened)
             .map_err(|error| anyhow!("{error}{}", host::why_no_event(&error)))
             .with_context(|| format!("cannot open a perf event on CPU {cpu}"))?;
-        event.attach(self.program.as_fd())?;
+        if role != Role::SideBand {
+            event.attach(self.program.as_fd())?;
+        }
         Ok(event)
     }
 }
@@ -63,6 +74,7 @@ impl Epoch {
 pub struct Cpus {
     pub recipe: Recipe,
     events: BTreeMap<u32, PerfEvent>,
+    snapshot: Vec<PerfEvent>,
     pub side_band: SideBand,
     records: Vec<u8>,
     device_changes: File,
@@ -76,8 +88,8 @@ impl Cpus {
         let epoch = Epoch::now(&device_changes);
         let events = online()?.into_iter().map(|cpu| Ok((cpu, recipe.open(cpu)?)));
         let events = events.collect::<Result<_>>()?;
-        let (side_band, records, checked_at) = Default::default();
-        Ok(Self { recipe, events, side_band, records, device_changes, epoch, checked_at })
+        let (snapshot, side_band, records, checked_at) = Default::default();
+        Ok(Self { recipe, events, snapshot, side_band, records, device_changes, epoch, checked_at })
     }
 
     /// A CPU that goes offline, as all but one do in a suspend, ends its event for good. This gives
@@ -125,13 +137,30 @@ impl Cpus {
     }
 
     /// Takes no further samples. Those in the ring can still be drained.
-    pub fn stop(&self) {
+    pub fn stop(&mut self) {
+        self.end_snapshot();
         for event in self.events.values() {
             event.set_enabled(false).ok();
         }
     }
 
-    pub fn set_frequency(&mut self, frequency: u32) {
+    /// Starts a second clock on each CPU.
+    pub fn start_snapshot(&mut self, frequency: u32) -> Result<()> {
+        let start = |cpu: &u32| {
+            let opened = PerfEvent::open(*cpu, Role::Snapshot, clock::period(frequency), true, 0);
+            let event = self.recipe.finish(*cpu, Role::Snapshot, opened)?;
+            event.set_enabled(true)?;
+            Ok(event)
+        };
+        self.snapshot = self.events.keys().map(start).collect::<Result<_>>()?;
+        Ok(())
+    }
+
+    pub fn end_snapshot(&mut self) {
+        self.snapshot.clear();
+    }
+
+    pub(super) fn set_frequency(&mut self, frequency: u32) {
         if std::mem::replace(&mut self.recipe.frequency, frequency) != frequency {
             for event in self.events.values() {
                 // It only fails for a period that no frequency gives.

@@ -4,13 +4,12 @@
 //! interrupted code may hold. Since 6.4 it leaves that out while page faults are disabled.
 //! Distributions backport both changes, so only the kernel's code tells.
 
-use super::{btf, host};
+use super::{btf, host, test_run};
 use anyhow::{Context, Result, bail, ensure};
-use aya::programs::RawTracePoint;
-use aya::{RawTracePointRunOptions, TestRun};
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::ops::Range;
+use std::os::fd::BorrowedFd;
 use std::path::Path;
 
 const BROKEN_IN: (u8, u8) = (5, 19);
@@ -24,7 +23,7 @@ pub fn is_possible() -> Result<bool> {
 }
 
 /// `reader` returns the four bytes at a kernel address.
-pub fn check(reader: &RawTracePoint, types: &Path) -> Result<()> {
+pub fn check(reader: BorrowedFd, types: &Path) -> Result<()> {
     let (checkers, locker) = find_functions().context("cannot read /proc/kallsyms")?;
     if checkers.iter().any(|function| function.start == 0) {
         ensure!(
@@ -35,11 +34,7 @@ pub fn check(reader: &RawTracePoint, types: &Path) -> Result<()> {
         );
         return Ok(());
     }
-    let word = |address| {
-        let mut options = RawTracePointRunOptions::default();
-        options.args[0] = address;
-        anyhow::Ok(reader.test_run(options)?.return_value.to_ne_bytes())
-    };
+    let word = |address| anyhow::Ok(test_run::run(reader, &[address])?.to_ne_bytes());
     let field = btf::task_field(types, "pagefault_disabled")?;
     let mut locks = false;
     for function in checkers {

@@ -1,7 +1,7 @@
 //! Checks that the host lets the agent do what it was asked to, before anything is loaded.
 
 use super::cpus::online;
-use super::perf_event::PerfEvent;
+use super::perf_event::{PerfEvent, Role};
 use anyhow::{Context, Result, bail, ensure};
 use aya::programs::ProgramType;
 use aya::sys::{BpfHelper, is_helper_supported};
@@ -54,7 +54,8 @@ pub fn drop_privileges(writes_files: bool) -> Result<()> {
     // CAP_SYS_ADMIN stands in for these. Debian and Ubuntu may want it for perf events as well,
     // which are opened again after a suspend.
     let narrower = CapabilitySet::BPF | CapabilitySet::PERFMON | CapabilitySet::CHECKPOINT_RESTORE;
-    let opens_events = PerfEvent::open(online()?[0], u32::MAX.into(), false, 0).is_ok();
+    let opens_events =
+        PerfEvent::open(online()?[0], Role::Continuous, u32::MAX.into(), false, 0).is_ok();
     kept.set(CapabilitySet::SYS_ADMIN, !held.contains(narrower) || !opens_events);
     sets(held & kept, held & kept)?;
     log::debug!("keeping {}", names(held & kept));

@@ -6,8 +6,6 @@
 use crate::arch::KERNEL_IMAGE;
 use crate::profile::KernelSymbol;
 use aya::maps::{Array, MapData};
-use aya::programs::RawTracePoint;
-use aya::{RawTracePointRunOptions, TestRun};
 use blazesym::MaybeDefault;
 use blazesym::symbolize::source::{Kernel, Source};
 use blazesym::symbolize::{Input, Symbolizer};
@@ -17,6 +15,7 @@ use std::cell::RefCell;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::ops::Range;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
 const MAX_CACHED: usize = 1 << 14;
@@ -29,8 +28,11 @@ pub struct KernelNames {
     cache: HashMap<u64, Arc<KernelSymbol>>,
 }
 
+/// The naming program, and the map that it writes.
+pub type Namer = (OwnedFd, Array<MapData, [u8; SYMBOL_SIZE]>);
+
 enum Lookup {
-    Program(Array<MapData, [u8; SYMBOL_SIZE]>),
+    Program(Namer),
     Kallsyms { version: (u64, Vec<Module>) },
 }
 
@@ -40,29 +42,24 @@ thread_local! {
 }
 
 impl KernelNames {
-    /// `answer` is the map that the naming program writes, if the kernel can run it.
-    pub fn new(answer: Option<Array<MapData, [u8; SYMBOL_SIZE]>>) -> Self {
+    /// There is no namer if the kernel cannot run it.
+    pub fn new(namer: Option<Namer>) -> Self {
         let image = image();
-        if answer.is_none() && image.is_none() {
+        if namer.is_none() && image.is_none() {
             log::warn!("kernel frames will have no names: kernel.kptr_restrict hides addresses");
         }
         let kallsyms = || Lookup::Kallsyms { version: Default::default() };
-        Self { lookup: answer.map_or_else(kallsyms, Lookup::Program), image, cache: <_>::default() }
+        Self { lookup: namer.map_or_else(kallsyms, Lookup::Program), image, cache: <_>::default() }
     }
 
-    pub fn name(
-        &mut self,
-        address: u64,
-        program: &RawTracePoint,
-        code_changes: u64,
-    ) -> Arc<KernelSymbol> {
+    pub fn name(&mut self, address: u64, code_changes: u64) -> Arc<KernelSymbol> {
         if let Some(symbol) = self.cache.get(&address) {
             return symbol.clone();
         }
         let image = self.image.clone().or(KERNEL_IMAGE);
         let in_image = image.is_some_and(|image| image.contains(&address));
         let found = match &mut self.lookup {
-            Lookup::Program(answer) => ask_kernel(program, answer, address),
+            Lookup::Program(namer) => ask_kernel(namer, address),
             Lookup::Kallsyms { .. } if self.image.is_none() => None,
             Lookup::Kallsyms { version } => {
                 if !in_image {
@@ -102,14 +99,8 @@ impl KernelNames {
 /// A function, the offset in it, and its module.
 type Found = (Box<str>, u64, Box<str>);
 
-fn ask_kernel(
-    program: &RawTracePoint,
-    answer: &Array<MapData, [u8; SYMBOL_SIZE]>,
-    address: u64,
-) -> Option<Found> {
-    let mut options = RawTracePointRunOptions::default();
-    options.args[0] = address;
-    program.test_run(options).ok().filter(|result| result.return_value == 1)?;
+fn ask_kernel((program, answer): &Namer, address: u64) -> Option<Found> {
+    super::test_run::run(program.as_fd(), &[address]).ok().filter(|result| *result == 1)?;
     let answer = answer.get(&0, 0).ok()?;
     parse_symbol(std::ffi::CStr::from_bytes_until_nul(&answer).ok()?.to_str().ok()?)
 }

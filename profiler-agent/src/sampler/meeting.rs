@@ -4,16 +4,15 @@
 use super::btf::{Layout, mismatch};
 use crate::arch;
 use anyhow::{Result, anyhow, bail};
-use aya::programs::RawTracePoint;
-use aya::{RawTracePointRunOptions, TestRun};
 use profiler_common::settings::Meeting;
+use std::os::fd::BorrowedFd;
 
 /// Large pages and KASAN make a kernel stack larger.
 const STACK_SIZES: [u64; 4] = [16 << 10, 32 << 10, 64 << 10, 128 << 10];
 /// Kernels that are built for FRED leave room above the registers.
 const PADDINGS: [u64; 2] = [0, 16];
 
-pub fn hold(program: &RawTracePoint, layout: &Layout) -> Result<()> {
+pub fn hold(program: BorrowedFd, layout: &Layout) -> Result<()> {
     // A task's record of its thread pointer may be stale, but not if it was created with it.
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().spawn_scoped(scope, || attend(program, layout))?;
@@ -21,7 +20,7 @@ pub fn hold(program: &RawTracePoint, layout: &Layout) -> Result<()> {
     })
 }
 
-fn attend(program: &RawTracePoint, layout: &Layout) -> Result<()> {
+fn attend(program: BorrowedFd, layout: &Layout) -> Result<()> {
     let start_of_stack = procfs::process::Process::myself()?.stat()?.startstack;
     for top in STACK_SIZES.into_iter().flat_map(|size| PADDINGS.map(|padding| size - padding)) {
         let meeting = Meeting {
@@ -39,10 +38,6 @@ fn attend(program: &RawTracePoint, layout: &Layout) -> Result<()> {
 }
 
 #[inline(never)]
-fn ask(program: &RawTracePoint, meeting: Meeting) -> Result<bool> {
-    let mut options = RawTracePointRunOptions::default();
-    *bytemuck::from_bytes_mut(
-        &mut bytemuck::bytes_of_mut(&mut options.args)[..size_of::<Meeting>()],
-    ) = meeting;
-    Ok(program.test_run(options)?.return_value == 1)
+fn ask(program: BorrowedFd, meeting: Meeting) -> Result<bool> {
+    Ok(super::test_run::run(program, bytemuck::cast_slice(&[meeting]))? == 1)
 }

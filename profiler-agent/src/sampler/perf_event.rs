@@ -2,6 +2,7 @@
 
 use memmap2::{MmapOptions, MmapRaw};
 use perf_event_open_sys::{bindings, ioctls, perf_event_open};
+use profiler_common::settings::SNAPSHOT_MARK;
 use std::io;
 use std::mem::offset_of;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
@@ -10,6 +11,15 @@ use std::sync::atomic::{AtomicU64, Ordering};
 /// A mapping record with the longest path, and the notice of a loss.
 const LARGEST_RECORD: usize = libc::PATH_MAX as usize + 256;
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    Continuous,
+    /// For the side-band records, when CPU time is not profiled.
+    SideBand,
+    /// Has no side-band records.
+    Snapshot,
+}
+
 pub struct PerfEvent {
     fd: OwnedFd,
     ring: MmapRaw,
@@ -17,29 +27,41 @@ pub struct PerfEvent {
 }
 
 impl PerfEvent {
-    pub fn open(cpu: u32, period: u64, skip_idle: bool, ring_size: usize) -> io::Result<Self> {
+    pub fn open(
+        cpu: u32,
+        role: Role,
+        period: u64,
+        skip_idle: bool,
+        ring_size: usize,
+    ) -> io::Result<Self> {
         let mut attr = bindings::perf_event_attr {
             type_: bindings::PERF_TYPE_SOFTWARE,
             size: size_of::<bindings::perf_event_attr>() as u32,
-            config: bindings::PERF_COUNT_SW_CPU_CLOCK.into(),
+            config: match role {
+                Role::SideBand => bindings::PERF_COUNT_SW_DUMMY.into(),
+                _ => bindings::PERF_COUNT_SW_CPU_CLOCK.into(),
+            },
             sample_type: bindings::PERF_SAMPLE_TIME.into(),
             read_format: bindings::PERF_FORMAT_TOTAL_TIME_ENABLED.into(),
             clockid: libc::CLOCK_MONOTONIC,
             ..Default::default()
         };
-        attr.__bindgen_anon_1.sample_period = period;
+        let mark = if role == Role::Snapshot { SNAPSHOT_MARK } else { 0 };
+        attr.__bindgen_anon_1.sample_period = period & !SNAPSHOT_MARK | mark;
         attr.__bindgen_anon_2.wakeup_watermark = ring_size as u32 / 4;
         attr.set_watermark(1);
         attr.set_disabled(1);
         attr.set_exclude_idle(skip_idle.into());
         attr.set_use_clockid(1);
         attr.set_sample_id_all(1);
-        attr.set_task(1);
-        attr.set_comm(1);
-        attr.set_comm_exec(1);
-        attr.set_mmap(1);
-        attr.set_mmap2(1);
-        attr.set_ksymbol(1);
+        if role != Role::Snapshot {
+            attr.set_task(1);
+            attr.set_comm(1);
+            attr.set_comm_exec(1);
+            attr.set_mmap(1);
+            attr.set_mmap2(1);
+            attr.set_ksymbol(1);
+        }
         let flags = bindings::PERF_FLAG_FD_CLOEXEC.into();
         // SAFETY: the attributes are initialised, and state their own size.
         let fd = check(unsafe { perf_event_open(&mut attr, -1, cpu as i32, -1, flags) })?;
@@ -61,6 +83,7 @@ impl PerfEvent {
     }
 
     pub fn set_period(&self, period: u64) -> io::Result<()> {
+        let period = period & !SNAPSHOT_MARK;
         // SAFETY: the descriptor is an open perf event, and the call reads one word at the address.
         check(unsafe { ioctls::PERIOD(self.fd.as_raw_fd(), (&raw const period) as u64) }).map(drop)
     }

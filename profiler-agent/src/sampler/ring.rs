@@ -4,6 +4,7 @@
 use crate::engine::{Intake, Taken};
 use crate::process::{Cgroup, Change, Event};
 use memmap2::{MmapOptions, MmapRaw};
+use profiler_common::context::Context;
 use profiler_common::record::{Miss, Page, Record, Sample};
 use profiler_common::{MAX_KERNEL_FRAMES, MAX_USER_WORDS};
 use std::io;
@@ -11,8 +12,10 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 const HEADER: usize = 8;
-const LARGEST_RECORD: usize =
-    size_of::<Miss>() + size_of::<Sample>() + 8 * (MAX_KERNEL_FRAMES + MAX_USER_WORDS);
+const LARGEST_RECORD: usize = size_of::<Context>()
+    + size_of::<Miss>()
+    + size_of::<Sample>()
+    + 8 * (MAX_KERNEL_FRAMES + MAX_USER_WORDS);
 const BUSY: u32 = 1 << 31;
 const DISCARDED: u32 = 1 << 30;
 
@@ -51,12 +54,14 @@ impl Ring {
                     );
                 }
                 Some(Record::Page(page)) => waiting.push(page),
-                Some(Record::Sample { miss, sample, kernel, user }) => {
-                    // The others of this CPU belong to a sample that was itself lost.
-                    let of_cpu = waiting.extract_if(.., |page| page.cpu == sample.cpu);
-                    pages.extend(of_cpu.filter(|page| page.time == sample.time));
+                Some(Record::Wait(wait)) => to.take_wait(wait),
+                Some(Record::Sample { context, miss, sample, kernel, user }) => {
+                    // The others of this lane belong to a sample that was itself lost.
+                    let of_lane = waiting.extract_if(.., |page| page.lane == sample.lane());
+                    pages.extend(of_lane.filter(|page| page.time == sample.time));
                     pages.sort_by_key(|page| page.address);
-                    goes_on = take(to, Taken { sample, kernel, user, miss, pages: &pages });
+                    goes_on =
+                        take(to, Taken { sample, kernel, user, miss, pages: &pages, context });
                     pages.clear();
                 }
                 None => {}

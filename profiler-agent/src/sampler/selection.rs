@@ -1,5 +1,6 @@
-//! Which processes are sampled.
+//! Which processes are sampled, and for what.
 
+use crate::profile::SampleType;
 use anyhow::{Context, Result, bail, ensure};
 use profiler_common::settings::MAX_CGROUPS;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
@@ -7,9 +8,9 @@ use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
-/// The union of its parts, or everything if all are empty.
-#[derive(Default)]
+/// The union of the processes, cgroups and descendants, or everything if there are none.
 pub struct Selection {
+    pub types: Vec<SampleType>,
     pub(super) processes: Vec<ChosenProcess>,
     pub(super) cgroups: Vec<File>,
     /// All that descends from the agent's main thread.
@@ -20,6 +21,17 @@ pub(super) struct ChosenProcess {
     pub pid: u32,
     /// Becomes readable when the process ends.
     pub pidfd: OwnedFd,
+}
+
+impl Default for Selection {
+    fn default() -> Self {
+        Self {
+            types: vec![SampleType::Cpu],
+            processes: vec![],
+            cgroups: vec![],
+            descendants: false,
+        }
+    }
 }
 
 impl Selection {
@@ -33,6 +45,7 @@ impl Selection {
             processes: pids.into_iter().map(open_process).collect::<Result<_>>()?,
             cgroups: cgroups.iter().map(|path| open_cgroup(path)).collect::<Result<_>>()?,
             descendants,
+            ..Self::default()
         })
     }
 

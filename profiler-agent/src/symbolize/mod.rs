@@ -243,7 +243,7 @@ fn locate<'a>(
             };
             return (None, Location { frame_type, named, ..bare(lines) });
         }
-        None if frame == Frame::CUT => return (None, bare(names.add_plain("[cut]", ""))),
+        None if let Some(mark) = frame.mark() => return (None, bare(names.add_plain(mark, ""))),
         None => {
             let symbol = window.kernel_symbols.get(&frame.offset);
             let module =

@@ -3,6 +3,7 @@
 use super::Row;
 use foldhash::HashMap;
 use memmap2::{MmapOptions, MmapRaw};
+use profiler_common::context::Whereabouts;
 use profiler_common::rule::Rule;
 use profiler_common::runtime::Setup;
 use profiler_common::tables::{
@@ -175,6 +176,7 @@ impl KernelTables {
         processes[way].count.set(0);
         processes[way].excluded_in.set(0);
         processes[way].runtime.set(0);
+        processes[way].context.set(tables.whereabouts(token));
         processes[way].serial.set(self.next_serial);
         tables.tokens[bucket][way].set(token);
         self.next_serial = self.next_serial.wrapping_add(1).max(1);
@@ -208,6 +210,10 @@ impl KernelTables {
 
     pub fn set_runtime_of_executable(&mut self, key: u64, id: u64) {
         self.shared.tables().runtime_of_executable(key).set(key, id);
+    }
+
+    pub fn set_whereabouts(&mut self, token: u64, whereabouts: Whereabouts) {
+        self.shared.tables().set_whereabouts(token, bytemuck::must_cast(whereabouts));
     }
 
     pub fn exclude_process(&mut self, token: u64, cgroup: u64) {

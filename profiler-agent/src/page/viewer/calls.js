@@ -158,12 +158,16 @@ class Calls {
     return this.callables[RARE].total.now / (this.total.now || 1);
   }
 
+  get look() {
+    return LOOKS[this.graph.measure.name];
+  }
+
   /**
-   * How many CPUs a weight keeps busy on average.
+   * A weight's average over the range, such as the CPUs that it keeps busy.
    * @param {number} weight
    */
-  cpus(weight) {
-    return weight / NANOSECONDS_A_MILLISECOND / Math.max(1, this.graph.to - this.graph.from);
+  rate(weight) {
+    return weight / this.look.scale / Math.max(1, this.graph.to - this.graph.from);
   }
 
   /**

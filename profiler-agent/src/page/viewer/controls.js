@@ -10,13 +10,25 @@ class Controls {
   constructor(view, source) {
     this.view = view;
     this.source = source;
-    this.selects = FILTER_KEYS.map((key) => {
+    this.selects = FILTER_NAMES.map((_, index) => {
+      const key = FILTER_KEYS[index];
       const select = document.createElement("select");
       select.name = select.ariaLabel = key;
       select.onchange = () => view.set({ [key]: select.value });
       return select;
     });
-    one("#filters").append(...this.selects);
+    this.trace = /** @type {HTMLInputElement} */ (one("#trace"));
+    this.trace.before(...this.selects);
+    this.trace.oninput = () => {
+      // A whole traceparent header will do.
+      const trace = /\b[0-9a-f]{32}\b/.exec(this.trace.value.toLowerCase())?.[0] ?? "";
+      this.trace.ariaInvalid = String(!trace && Boolean(this.trace.value));
+      if (trace !== view.get("trace")) view.set({ trace });
+    };
+    for (const [name, { label }] of Object.entries(LOOKS)) {
+      const onclick = () => view.set({ type: name, zoom: "" });
+      one("#types").append(make("button", { name, onclick }, label));
+    }
     this.search = /** @type {HTMLInputElement} */ (one("#search"));
     this.search.oninput = () => view.set({ search: this.search.value }, false);
     addEventListener("keydown", (event) => {
@@ -58,17 +70,34 @@ class Controls {
     one("#unzoom").hidden = !view.get("zoom");
     one("#whole").hidden = !view.span("range");
     if (this.search.value !== view.get("search")) this.search.value = view.get("search");
+    if (this.trace !== document.activeElement) {
+      Object.assign(this.trace, { value: view.get("trace"), ariaInvalid: "false" });
+    }
   }
 
   /** @param {Overview} overview */
-  showOverview({ choices, oldest, end, coarsest }) {
+  showOverview({ choices, oldest, end, coarsest, measure, measures }) {
+    const { format, heading } = LOOKS[measure.name];
+    one("#time h2").textContent = heading;
+    for (const button of every("#types button")) {
+      const name = button.getAttribute("name");
+      button.hidden = !measures.some((known) => known.name === name);
+      button.ariaPressed = String(name === measure.name);
+    }
+    one("#types").hidden = measures.every(({ name }) => name === measure.name);
+    const traces = choices[FILTER_KEYS.indexOf("trace")];
+    if (this.trace !== document.activeElement) {
+      one("#traces").replaceChildren(...traces.map(([id, time]) => new Option(format(time), id)));
+    }
+    this.trace.hidden = !traces.length && !this.trace.value;
+
     this.selects.forEach((select, index) => {
       const chosen = this.view.get(select.name);
       select.classList.toggle("set", Boolean(chosen));
       // New options would close the list under the pointer.
       if (select === document.activeElement && select.value === chosen) return;
       const options = choices[index].map(
-        ([value, time]) => new Option(`${value} · ${formatCpuTime(time)}`, value),
+        ([value, time]) => new Option(`${value} · ${format(time)}`, value),
       );
       if (chosen && !options.some(({ value }) => value === chosen))
         options.push(new Option(chosen, chosen));
@@ -83,14 +112,15 @@ class Controls {
 
   /** @param {Calls} calls */
   showCalls(calls) {
-    const { graph, baseline, total } = calls;
-    const [cpus, baseCpus] = [total.now, total.base].map((time) => formatCpus(calls.cpus(time)));
-    const samples = (/** @type {Graph} */ { samples }) => `${samples.toLocaleString("en")} samples`;
+    const { graph, baseline, total, look } = calls;
+    const [rate, baseRate] = [total.now, total.base].map((time) => formatRate(calls.rate(time)));
+    const samples = (/** @type {Graph} */ { samples }, lead = ",") =>
+      graph.period > 1 ? `${lead} ${samples.toLocaleString("en")} samples` : "";
     one("#summary").textContent = baseline
-      ? `Average CPUs in use: ${baseCpus} in the baseline, ${formatSpan(baseline)}, ` +
-        `${samples(baseline)}, and ${cpus} in ${formatSpan(graph)}, ${samples(graph)}.`
-      : `${formatCpuTime(total.now)} of CPU time in ${formatSpan(graph)}: ` +
-        `${cpus} CPUs on average, from ${samples(graph)}.`;
+      ? `${look.heading} on average: ${baseRate} in the baseline, ${formatSpan(baseline)}` +
+        `${samples(baseline)}, and ${rate} in ${formatSpan(graph)}${samples(graph)}.`
+      : `${look.format(total.now)} of ${graph.measure.title} in ${formatSpan(graph)}: ` +
+        `${rate} ${look.unit} on average${samples(graph, ", from")}.`;
     one("#summary").hidden = graph.to === 0;
     one("#caveat").textContent = calls.rareShare
       ? `${formatShare(calls.rareShare)} is in stacks that end early in [rare calls]: ` +
@@ -103,7 +133,7 @@ class Controls {
 
     const used = calls.callables.filter(({ total, style }) => total.now && style.name !== "other");
     const styles = new Map(used.map(({ style }) => [style.name, styleColour(style)]));
-    const changes = Object.entries({ less: -1, same: 0, "more CPU": 1 });
+    const changes = Object.entries({ less: -1, same: 0, more: 1 });
     const legend = baseline
       ? changes.map(([name, change]) => [name, changeColour(change)])
       : [...styles];
@@ -134,7 +164,7 @@ class Controls {
    */
   showMatches(calls, found) {
     const time = found ? calls.timeIn(found) : 0;
-    const share = `${formatCpuTime(time)}, ${formatShare(time / calls.total.now)}`;
+    const share = `${calls.look.format(time)}, ${formatShare(time / calls.total.now)}`;
     one("#matches").textContent = found && (time ? `${share} matches` : "No matches");
   }
 }

@@ -143,9 +143,9 @@ class Flame {
     const calls = this.scene?.calls;
     if (!calls || !(now + base)) return [];
     const figures = calls.baseline
-      ? `${formatCpus(calls.cpus(base))} → ${formatCpus(calls.cpus(now))} CPUs ` +
-        `(${formatChange(calls.cpus(now - base))})`
-      : `${formatCpuTime(now)}, ${formatShare(now / calls.total.now)} of all`;
+      ? `${formatRate(calls.rate(base))} → ${formatRate(calls.rate(now))} ${calls.look.unit} ` +
+        `(${formatChange(calls.rate(now - base))})`
+      : `${calls.look.format(now)}, ${formatShare(now / calls.total.now)} of all`;
     const origin = [callable.style.name, callable.module].filter(Boolean).join(" in ");
     const rare = "stacks that are too rare to be kept whole";
     const isRare = callable === calls.callables[RARE];

@@ -10,10 +10,45 @@ function formatLength(milliseconds) {
   return seconds < 6000 ? `${(seconds / 60).toFixed(1)} min` : `${(seconds / 3600).toFixed(1)} h`;
 }
 
-/** @param {number} weight */
-function formatCpuTime(weight) {
-  return formatLength(weight / NANOSECONDS_A_MILLISECOND);
+/** @param {number} nanoseconds */
+function formatTime(nanoseconds) {
+  return formatLength(nanoseconds / NANOSECONDS_A_MILLISECOND);
 }
+
+/** @param {number} bytes */
+function formatSize(bytes) {
+  const power = bytes < 2 ** 20 ? 1 : bytes < 2 ** 30 ? 2 : 3;
+  return `${(bytes / 1024 ** power).toFixed(power - 1)} ${" KMG"[power]}iB`;
+}
+
+/** `scale` is what a millisecond weighs at a rate of one `unit`. */
+const CPU_TIME = {
+  label: "CPU",
+  heading: "CPUs in use",
+  unit: "CPUs",
+  scale: NANOSECONDS_A_MILLISECOND,
+  column: "Time",
+  format: formatTime,
+};
+
+/**
+ * By measure.
+ * @type {Record<string, typeof CPU_TIME>}
+ */
+const LOOKS = {
+  cpu: CPU_TIME,
+  snapshot: { ...CPU_TIME, label: "Snapshots" },
+  "off-cpu": { ...CPU_TIME, label: "Off-CPU", heading: "Threads waiting", unit: "threads" },
+  wall: { ...CPU_TIME, label: "Wall", heading: "Threads", unit: "threads" },
+  memory: {
+    label: "Memory",
+    heading: "Growth in MiB/s",
+    unit: "MiB/s",
+    scale: 2 ** 20 / 1000,
+    column: "Size",
+    format: formatSize,
+  },
+};
 
 /** @param {number} share */
 function formatShare(share) {
@@ -21,14 +56,14 @@ function formatShare(share) {
   return `${(100 * share).toFixed(share >= 0.9995 ? 0 : 1)}%`;
 }
 
-/** @param {number} cpus */
-function formatCpus(cpus) {
-  return cpus.toFixed(Math.abs(cpus) < 10 ? 3 : 1);
+/** @param {number} rate */
+function formatRate(rate) {
+  return rate.toFixed(Math.abs(rate) < 10 ? 3 : 1);
 }
 
-/** @param {number} cpus */
-function formatChange(cpus) {
-  return (cpus < 0 ? "−" : "+") + formatCpus(Math.abs(cpus));
+/** @param {number} rate */
+function formatChange(rate) {
+  return (rate < 0 ? "−" : "+") + formatRate(Math.abs(rate));
 }
 
 /**

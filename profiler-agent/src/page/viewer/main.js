@@ -111,7 +111,7 @@ class Viewer {
 
   get wish() {
     return JSON.stringify(
-      ["range", "base", "last", ...FILTER_KEYS].map((key) => this.view.get(key)),
+      ["range", "base", "last", ...QUERY_KEYS].map((key) => this.view.get(key)),
     );
   }
 
@@ -144,7 +144,7 @@ class Viewer {
     const overview = await source.overview({ ...view.query(range), last: view.get("last") });
     const spans = overview ? [range ?? { from: overview.start, to: overview.end }, base] : [null];
     const [query, baseQuery] = spans.map((span, index) =>
-      span || !index ? view.query(span) : null,
+      span || !index ? { ...view.query(span), type: overview?.measure.name ?? "" } : null,
     );
     const queries = JSON.stringify([query, baseQuery]);
     if (queries !== this.loaded.queries) {

@@ -54,6 +54,12 @@ class Recorded {
     );
   }
 
+  /** @param {Query} query */
+  measure(query) {
+    const { measures } = this.recording;
+    return measures.find(({ name }) => name === query.type) ?? measures[0];
+  }
+
   /**
    * Visits the rows that count for the timeline, and the others with `isStack` false.
    * @param {Query} query
@@ -62,7 +68,9 @@ class Recorded {
    */
   eachRow(query, visit) {
     const { slices, tree } = this.recording;
-    for (const [{ start, end, period }, rows] of slices) {
+    const { types } = this.measure(query);
+    for (const [{ start, end, type, period }, rows] of slices) {
+      if (!types.includes(type)) continue;
       const inRange = start < Number(query.to ?? Infinity) && end > Number(query.from ?? 0);
       for (let index = 0; index < rows.length; index += 3) {
         const [source, node, weight] = [rows[index], rows[index + 1], rows[index + 2] * period];
@@ -94,7 +102,19 @@ class Recorded {
       });
     });
     const choices = sums.map((values) => [...values].sort((a, b) => b[1] - a[1]));
-    return { start, end, oldest: start, coarsest: 0, step, all, chosen, choices };
+    const [measure, measures] = [this.measure(query), recording.measures];
+    return {
+      measure,
+      measures,
+      start,
+      end,
+      oldest: start,
+      coarsest: 0,
+      step,
+      all,
+      chosen,
+      choices,
+    };
   }
 
   /** @param {Query} query */
@@ -102,7 +122,10 @@ class Recorded {
     const { step, recording } = this;
     const { tree, start, end } = recording;
     const [misses, weights] = [this.misses(query), new Float64Array(tree.parents.length)];
-    const period = recording.slices.at(0)?.[0].period ?? 1;
+    const measure = this.measure(query);
+    const period =
+      recording.slices.find(([{ type }]) => type === "cpu" && type === measure.name)?.[0].period ??
+      1;
     let samples = 0;
     this.eachRow(query, ({ source, node, weight }, inRange, isStack) => {
       if (!inRange || misses[source].length) return;
@@ -112,7 +135,7 @@ class Recorded {
     const clamp = (/** @type {number} */ time) => Math.min(Math.max(time, start), end);
     const from = clamp(Math.floor(Number(query.from ?? start) / step) * step);
     const to = clamp(Math.ceil(Number(query.to ?? end) / step) * step);
-    return { tree, weights, from, to, samples, period };
+    return { measure, tree, weights, from, to, samples, period };
   }
 }
 

@@ -15,19 +15,19 @@ const MAX_ROWS = 200;
 function timeCell(calls, time) {
   const share = time / (calls.total.now || 1);
   const cell = make("td", { className: "time" });
-  if (time) cell.append(formatCpuTime(time), " ", make("small", {}, formatShare(share)));
+  if (time) cell.append(calls.look.format(time), " ", make("small", {}, formatShare(share)));
   return cell;
 }
 
 /** @type {Column["cell"]} */
 function changeCell(calls, change) {
   const className = change > 0 ? "more" : "less";
-  return make("td", { className }, Math.abs(change) < 1 ? "" : formatChange(calls.cpus(change)));
+  return make("td", { className }, Math.abs(change) < 1 ? "" : formatChange(calls.rate(change)));
 }
 
 /** @type {Column["cell"]} */
-function cpusCell(calls, time) {
-  return make("td", {}, time ? formatCpus(calls.cpus(time)) : "");
+function rateCell(calls, time) {
+  return make("td", {}, time ? formatRate(calls.rate(time)) : "");
 }
 
 /** @type {Column[]} */
@@ -45,7 +45,7 @@ const COMPARING_COLUMNS = [
     value: ({ total }) => total.now - total.base,
     cell: changeCell,
   },
-  { key: "now", title: "Total", value: ({ total }) => total.now, cell: cpusCell },
+  { key: "now", title: "Total", value: ({ total }) => total.now, cell: rateCell },
 ];
 
 class FunctionTable {
@@ -99,7 +99,10 @@ class FunctionTable {
       : (a, b) => (a.name < b.name ? -1 : 1);
     const shown = functions.sort((a, b) => sign * order(a, b)).slice(0, MAX_ROWS);
 
-    const first = { key: "name", title: calls.baseline ? "Function, in CPUs" : "Function" };
+    const first = {
+      key: "name",
+      title: calls.baseline ? `Function, in ${calls.look.unit}` : "Function",
+    };
     const heads = [first, ...columns].map(({ key, title }) => {
       const isSorted = key === (column?.key ?? "name");
       const onclick = () => this.view.set({ sort: isSorted && sign > 0 ? `${key}-reversed` : key });
@@ -142,7 +145,9 @@ class FunctionTable {
         return this.row(callable, place === 0, [cell]);
       });
       const none = make("tr", {}, make("td", { className: "dim" }, "None"));
-      const heads = [title, calls.baseline ? "Δ CPUs" : "Time"].map((text) => make("th", {}, text));
+      const heads = [title, calls.baseline ? `Δ ${calls.look.unit}` : calls.look.column].map(
+        (text) => make("th", {}, text),
+      );
       const head = make("thead", {}, make("tr", {}, ...heads));
       const body = make("tbody", {}, ...(rows.length ? rows : [none]));
       refill(one(`#${title.toLowerCase()}`), head, body);

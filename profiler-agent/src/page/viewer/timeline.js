@@ -1,4 +1,4 @@
-// CPU use over time, on which a range is chosen by dragging or with the arrow keys.
+// The weight over time, on which a range is chosen by dragging or with the arrow keys.
 
 /** For the times below the columns, and for the labels above them. */
 const MARGIN = 18;
@@ -133,15 +133,16 @@ class Timeline {
 
   draw() {
     if (!this.overview) return;
-    const { start, end, step, all, chosen } = this.overview;
+    const { start, end, step, all, chosen, measure } = this.overview;
+    const look = LOOKS[measure.name];
     const { context, width, height } = freshContext(this.canvas);
     const floor = height - MARGIN;
     const edge = (/** @type {number} */ column) =>
       Math.min(Math.max((Math.floor(start / step) + column) * step, start), end);
     // A few samples in a sliver of a column would look like a spike.
-    const cpus = (/** @type {number} */ weight, /** @type {number} */ column) =>
-      weight / NANOSECONDS_A_MILLISECOND / Math.max(edge(column + 1) - edge(column), step / 2);
-    const [ofAll, ofChosen] = [all, chosen].map((weights) => Math.max(0.01, ...weights.map(cpus)));
+    const rate = (/** @type {number} */ weight, /** @type {number} */ column) =>
+      weight / look.scale / Math.max(edge(column + 1) - edge(column), step / 2);
+    const [ofAll, ofChosen] = [all, chosen].map((weights) => Math.max(0.01, ...weights.map(rate)));
     // What the filter leaves must not vanish beside the rest.
     const most = Math.min(ofAll, 2 * ofChosen);
     const unit = 10 ** Math.floor(Math.log10(most)) / 2;
@@ -157,7 +158,7 @@ class Timeline {
         const [left, right] = [0, 1].map((side) =>
           Math.round(width * this.fraction(edge(column + side))),
         );
-        const level = y(Math.min(cpus(weight, column), top));
+        const level = y(Math.min(rate(weight, column), top));
         context.fillRect(left, level, right - left - (right - left > 5 ? 1 : 0), floor - level);
       });
     }
@@ -165,7 +166,7 @@ class Timeline {
     context.fillStyle = themeColour("line");
     context.fillRect(0, floor, width, 1);
     context.fillRect(0, Math.round(y(top)), width, 1);
-    const label = `${Number(top.toPrecision(2))} ${top === 1 ? "CPU" : "CPUs"}`;
+    const label = `${Number(top.toPrecision(2))} ${top === 1 ? look.unit.replace(/\Bs$/, "") : look.unit}`;
     context.fillStyle = themeColour("dim");
     context.fillText(label, 0, MARGIN / 2);
     context.textAlign = "center";

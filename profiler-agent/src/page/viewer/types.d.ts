@@ -1,4 +1,11 @@
-// What the agent sends. Times are milliseconds since 1970, and weights nanoseconds of CPU time.
+// What the agent sends. Times are milliseconds since 1970, and weights nanoseconds or bytes.
+
+/** What weights add up to, and the sample types that count for it. */
+interface Measure {
+  name: string;
+  title: string;
+  types: string[];
+}
 
 interface Style {
   name: string;
@@ -16,6 +23,7 @@ interface Tree {
 }
 
 interface Graph {
+  measure: Measure;
   tree: Tree;
   weights: ArrayLike<number>;
   from: number;
@@ -25,6 +33,8 @@ interface Graph {
 }
 
 interface Overview {
+  measure: Measure;
+  measures: Measure[];
   start: number;
   end: number;
   oldest: number;
@@ -36,9 +46,10 @@ interface Overview {
 }
 
 interface Recording {
+  measures: Measure[];
   tree: Tree;
   sources: string[][];
-  slices: [{ start: number; end: number; period: number }, number[]][];
+  slices: [{ start: number; end: number; type: string; period: number }, number[]][];
   start: number;
   end: number;
 }
@@ -61,7 +72,7 @@ interface Source {
   graph(query: Query): Promise<Graph>;
 }
 
-/** CPU time in the range, and in the baseline that it is compared with. */
+/** The weight in the range, and in the baseline that it is compared with. */
 interface Weight {
   now: number;
   base: number;

@@ -1,6 +1,8 @@
 // What is shown. All of it lives in the URL's fragment, so links, reloads and Back just work.
 
-const FILTER_KEYS = ["service", "container", "process", "pid", "thread"];
+const FILTER_KEYS = ["service", "container", "process", "pid", "thread", "trace"];
+/** All that chooses samples, but for their time. */
+const QUERY_KEYS = ["type", ...FILTER_KEYS];
 
 class View {
   /** @param {() => void} onChange */
@@ -47,7 +49,7 @@ class View {
    * @returns {Query}
    */
   query(span) {
-    const filter = FILTER_KEYS.map((key) => [key, this.get(key)]);
+    const filter = QUERY_KEYS.map((key) => [key, this.get(key)]);
     const range = span ? { from: String(span.from), to: String(span.to) } : {};
     return { ...Object.fromEntries(filter.filter(([, value]) => value)), ...range };
   }

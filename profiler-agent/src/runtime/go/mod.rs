@@ -1,8 +1,10 @@
 //! Go 1.18 and later, from the table that its runtime needs and that stripping therefore leaves.
 
+mod labels;
 mod names;
 mod rules;
 
+pub use labels::find as find_labels;
 pub use rules::GoFunction;
 
 use crate::arch::INSTRUCTION_ALIGNMENT;

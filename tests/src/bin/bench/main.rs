@@ -9,6 +9,7 @@ mod replay;
 mod scaling;
 mod scenario;
 mod table;
+mod tracepoints;
 
 use clap::{Parser, Subcommand, ValueEnum};
 use contender::Contender;
@@ -52,6 +53,14 @@ struct Options {
 enum Part {
     /// How much profilers slow programs down, and how soon ours takes its first sample
     Impact,
+    /// How much off-CPU and memory profiles slow programs down. It takes about 20 runs to see 1%
+    Tracepoints {
+        #[arg(long, value_delimiter = ',', default_value = "switch,fault,redis,redis-alone")]
+        work: Vec<tracepoints::Work>,
+        /// Repeat it for each setting
+        #[arg(long, default_values = ["cpu", "cpu,off-cpu", "cpu,memory"])]
+        profile: Vec<String>,
+    },
     /// What ten times the work costs
     Scaling,
     /// What the samples of 256 CPUs cost the agent
@@ -81,6 +90,9 @@ fn main() {
     let statistics = || aya::sys::enable_stats(aya::sys::Stats::RunTime).unwrap();
     match options.part {
         Some(Part::Impact) => impact::report(&contenders, options.runs),
+        Some(Part::Tracepoints { ref work, ref profile }) => {
+            tracepoints::report(work, profile, options.runs)
+        }
         Some(Part::Scaling) => (statistics(), scaling::report(options.timing, options.runs)).1,
         Some(Part::Replay) => replay::report(options.timing),
         Some(Part::History) => history::report(),

@@ -41,7 +41,14 @@ impl Recorded {
     fn play(&self, time: u64, cpu: u32, engine: &mut Engine) {
         let Self { pages, miss, kernel, user, .. } = self;
         let (sample, pages) = (&Sample { time, cpu, ..self.sample }, &Vec::from_iter(pages));
-        engine.take_sample(Taken { sample, kernel, user, miss: miss.as_ref(), pages });
+        engine.take_sample(Taken {
+            sample,
+            kernel,
+            user,
+            miss: miss.as_ref(),
+            pages,
+            context: None,
+        });
     }
 }
 
