@@ -158,7 +158,8 @@ fn test(sh: &Shell, filters: &[String]) -> Result<()> {
     let hostile = Command::from(tests(sh, "--test hostile", 2, &filters)).spawn();
     let deployment = tests(sh, "--test deployment", 1, &filters).run();
     let hostile = hostile?.wait()?;
-    tests(sh, "--lib --bins --test end_to_end --test runtimes --test types --test vm", 1, &filters).run()?;
+    tests(sh, "--lib --bins --test end_to_end --test runtimes --test types --test vm", 1, &filters)
+        .run()?;
     ensure!(hostile.success(), "tests in tests/hostile failed");
     Ok(deployment?)
 }

@@ -114,6 +114,7 @@ impl Frames {
         let Context { material: Material { sample, space, .. }, image, knowledge, window } =
             context;
         let (mut entries, mut last) = (Entries(&words[self.words_done..]), None);
+        self.stack.reserve(entries.0.len());
         while let Some(entry) = entries.next() {
             match entry {
                 Entry::Place(top) => self.merge.note_top(self.stack.len(), top),

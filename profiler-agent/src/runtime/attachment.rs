@@ -9,6 +9,7 @@ use foldhash::quality::FixedState;
 use profiler_common::record::{Miss, Sample};
 use profiler_common::runtime::{Entries, Entry, RawFrame, Setup};
 use profiler_common::tables::{CodeKey, RUNTIME_PENDING};
+use std::cmp::Reverse;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
@@ -19,9 +20,8 @@ const PATIENCE: u64 = 2 * SECOND;
 /// How long a name that no sample needs is kept.
 const KEEP_NAME: u64 = 60 * SECOND;
 const SWEEP_EVERY: u64 = 10 * SECOND;
-/// Of a process with more names than this, only those of the last seconds are kept.
-const MANY_NAMES: usize = 7000;
-const KEEP_AMONG_MANY: u64 = 2 * SECOND;
+/// Of a process with more names than this, the half that was used last is kept. They just fit a table.
+const MANY_NAMES: usize = 13_000;
 
 #[derive(Default)]
 pub struct Attachment {
@@ -222,15 +222,19 @@ impl Attachment {
             return;
         }
         *swept_at = now;
-        let keep_for = if are_many { KEEP_AMONG_MANY } else { KEEP_NAME };
+        let mut since = now.saturating_sub(KEEP_NAME);
+        if are_many {
+            let mut uses: Vec<_> = names.values().map(|(_, used_at)| Reverse(*used_at)).collect();
+            since = since.max(uses.select_nth_unstable(MANY_NAMES / 2).1.0);
+        }
         names.retain(|_, (name, used_at)| match name {
             // A read that failed may have met a change in the middle, so it is tried again.
             Name::Nonsense => false,
             Name::Known(source) if source.lines.is_empty() => false,
-            _ => now < *used_at + keep_for,
+            _ => *used_at >= since,
         });
         unnamed.retain(|frame| names.contains_key(frame));
-        names.shrink_to(2 * names.len());
+        names.shrink_to(3 * names.len() / 2);
     }
 }
 

@@ -137,9 +137,11 @@ impl StackJob {
         mappings: Vec<(Range<u64>, CodeKey)>,
         result: Arc<OnceLock<Stepped>>,
     ) -> Self {
+        let mut cursor = miss.cursor;
+        cursor.detach(&StackCopy { miss, pages });
         let lowest = miss.cursor.stack_pointer().saturating_sub(RED_ZONE + PAGE_SIZE as u64);
         let pages = pages.iter().filter(|page| page.address > lowest).map(|page| **page).collect();
-        Self { miss: *miss, pages, mappings, result }
+        Self { miss: Miss { cursor, ..*miss }, pages, mappings, result }
     }
 
     /// Whether a sample still waits for it.
