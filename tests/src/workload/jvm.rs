@@ -1,10 +1,12 @@
 //! Scripts that put Java under load, for a [`super::Workshop`] built with [`PREPARE`].
 
-/// Compiles the workloads into `classes`, and their native methods into `natives.so`.
-pub const PREPARE: &str = r#"
-    JDK=$TEST_RUNTIMES/openjdk-17/lib/jvm
-    $JDK/bin/javac -J-XX:TieredStopAtLevel=1 -J-XX:+UseSerialGC -d classes $SRC/jvm/*.java
-    gcc -O2 -fno-omit-frame-pointer -shared -fPIC -I$JDK/include -I$JDK/include/linux $SRC/jvm/natives.c -o natives.so"#;
+/// Compiles the workloads into `classes`.
+pub const PREPARE: &str = "$TEST_RUNTIMES/openjdk-17/lib/jvm/bin/javac -J-XX:TieredStopAtLevel=1 \
+    -J-XX:+UseSerialGC -d classes $SRC/jvm/*.java";
+
+/// Compiles their native methods into `natives.so`.
+pub const NATIVES: &str = "HEADERS=$TEST_RUNTIMES/openjdk-17/lib/jvm/include
+    ${CC:-gcc} -O2 -fno-omit-frame-pointer -shared -fPIC -I$HEADERS -I$HEADERS/linux $SRC/jvm/natives.c -o natives.so";
 
 /// A command that runs a version with the workloads on its class path.
 pub fn java(version: u32) -> String {

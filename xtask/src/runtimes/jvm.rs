@@ -1,5 +1,7 @@
 //! The Java runtimes and workloads.
 
+use crate::architecture::Architecture::{Amd64, Arm64};
+use crate::guests;
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
@@ -12,6 +14,25 @@ fn jdk(sh: &Shell, version: u32) -> Result<std::path::PathBuf> {
 
 pub fn install(sh: &Shell) -> Result<()> {
     VERSIONS.into_iter().try_for_each(|version| jdk(sh, version).map(drop))
+}
+
+/// Debian's own builds, for the guests.
+#[allow(dead_code)]
+pub fn install_for_slow_tests(sh: &Shell) -> Result<()> {
+    let builds = [
+        (17, "bookworm", Amd64),
+        (17, "bookworm", Arm64),
+        (21, "trixie", Arm64),
+        (25, "trixie", Arm64),
+    ];
+    for (version, suite, architecture) in builds {
+        let folder = super::folder(&format!("openjdk-{version}-{}", architecture.name()))?;
+        if !folder.exists() {
+            let package = format!("openjdk-{version}-jre-headless");
+            guests::unpack_debian(sh, suite, architecture, &[&package], &folder)?;
+        }
+    }
+    Ok(())
 }
 
 pub fn lint(sh: &Shell) -> Result<()> {

@@ -10,6 +10,12 @@ use std::ops::Range;
 /// Compilers inline 15 deep, and 100 through method handles.
 const MAX_INLINED: usize = 128;
 
+#[derive(Clone, Copy, PartialEq)]
+pub struct Compilation {
+    pub nmethod: u64,
+    pub id: u32,
+}
+
 /// The offsets in an `nmethod`.
 pub struct Nmethods {
     coding: Coding,
@@ -90,13 +96,13 @@ impl Nmethods {
     }
 
     /// Whether the code is still there, and its classes too. It looks at the memory as it is now.
-    pub fn is_alive(&self, memory: &Memory, nmethod: u64, compile_id: u32) -> bool {
+    pub fn is_alive(&self, memory: &Memory, code: Compilation) -> bool {
         let [id, method] = [self.compile_id, self.method]
             .map(|field| usize::from(self.block_size) + usize::from(field));
         let mut block = vec![0; id.max(method) + 8];
-        memory.reread(nmethod.wrapping_sub(self.block_size.into()), &mut block).is_some()
+        memory.reread(code.nmethod.wrapping_sub(self.block_size.into()), &mut block).is_some()
             && block.get(usize::from(self.block_used)) == Some(&1)
-            && block[id..][..4] == compile_id.to_ne_bytes()
+            && block[id..][..4] == code.id.to_ne_bytes()
             && block[method..][..8] != [0; 8]
     }
 

@@ -39,7 +39,17 @@ pub fn find(tables: &Tables, version: u16) -> Result<Layout, Refusal> {
 
 fn offsets(tables: &Tables, version: u16, segment_shift: u16) -> Result<Offsets, Refusal> {
     let offset = |name| tables.offset(name);
-    let relative = offset("nmethod::_deopt_handler_offset");
+    let is_relative = offset("nmethod::_deopt_handler_offset").is_ok();
+    let (first, second, size) = match is_relative {
+        true => ("nmethod::_deopt_handler_offset", "nmethod::_deopt_mh_handler_offset", 4),
+        false => {
+            ("CompiledMethod::_deopt_handler_begin", "CompiledMethod::_deopt_mh_handler_begin", 8)
+        }
+    };
+    let deopt_handler = offset(first)?;
+    if offset(second)?.wrapping_sub(deopt_handler) != size {
+        return Err(unexpected(second));
+    }
     Ok(Offsets {
         segment_shift,
         block_used: offset("HeapBlock::Header::_used")?,
@@ -50,14 +60,8 @@ fn offsets(tables: &Tables, version: u16, segment_shift: u16) -> Result<Offsets,
         plain_blob_size: offset("BufferBlob")?,
         nmethod_size: offset("nmethod")?,
         compile_id: offset("nmethod::_compile_id")?,
-        handlers_are_relative: relative.is_ok().into(),
-        deopt_handlers: match relative {
-            Ok(relative) => [relative, offset("nmethod::_deopt_mh_handler_offset")?],
-            Err(_) => [
-                offset("CompiledMethod::_deopt_handler_begin")?,
-                offset("CompiledMethod::_deopt_mh_handler_begin")?,
-            ],
-        },
+        deopt_handler,
+        handlers_are_relative: is_relative.into(),
         original_pc: offset("nmethod::_orig_pc_offset")?,
         call_stubs: offset("nmethod::_stub_offset")?,
         const_method: offset("Method::_constMethod")?,
@@ -70,6 +74,7 @@ fn offsets(tables: &Tables, version: u16, segment_shift: u16) -> Result<Offsets,
         class_name: offset("Klass::_name")?,
         symbol_hash: offset("Symbol::_hash_and_refcount")?,
         version,
+        _padding: 0,
     })
 }
 

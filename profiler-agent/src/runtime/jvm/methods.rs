@@ -9,6 +9,39 @@ const HAS_LINE_TABLE: u16 = 1;
 /// In words. A method has at most 65,535 bytecodes, lines and variables.
 const MAX_METHOD_SIZE: u32 = 1 << 18;
 
+#[derive(PartialEq)]
+pub struct Method {
+    function: Box<str>,
+    file: Box<str>,
+    lines: Box<[u8]>,
+    coding: Coding,
+    bytecodes: u64,
+    code_size: u16,
+}
+
+impl Method {
+    /// Roughly what it takes on the heap.
+    pub fn bytes(&self) -> usize {
+        64 + self.function.len() + self.file.len() + self.lines.len()
+    }
+
+    /// `bytecode` is 0 for none.
+    pub fn at_address(&self, bytecode: u64) -> Option<SourceLine<String>> {
+        let index = bytecode.wrapping_sub(self.bytecodes);
+        self.at_index(if bytecode == 0 { None } else { Some(index.try_into().ok()?) })
+    }
+
+    pub fn at_index(&self, index: Option<u16>) -> Option<SourceLine<String>> {
+        let line = match index {
+            // A native method has no bytecodes, and is taken to be at the first.
+            Some(index) if index >= self.code_size.max(1) => return None,
+            Some(index) => self.coding.line(&mut self.lines.iter().copied(), index)?,
+            None => 0,
+        };
+        Some(SourceLine { function: (*self.function).into(), file: (*self.file).into(), line })
+    }
+}
+
 /// The offsets of what a `Method` leads to.
 pub struct Methods {
     coding: Coding,
@@ -51,29 +84,8 @@ impl Methods {
         })
     }
 
-    /// `bytecode` is 0 for none.
-    pub fn at_address(
-        &self,
-        memory: &Memory,
-        method: u64,
-        bytecode: u64,
-    ) -> Option<SourceLine<String>> {
+    pub fn read(&self, memory: &Memory, method: u64) -> Option<Method> {
         let constant: u64 = field(memory, method, self.const_method)?;
-        let index = bytecode.wrapping_sub(constant).wrapping_sub(self.bytecodes.into());
-        self.at_index(
-            memory,
-            method,
-            if bytecode == 0 { None } else { Some(index.try_into().ok()?) },
-        )
-    }
-
-    pub fn at_index(
-        &self,
-        memory: &Memory,
-        method: u64,
-        index: Option<u16>,
-    ) -> Option<SourceLine<String>> {
-        let constant = field(memory, method, self.const_method)?;
         let pool = field(memory, constant, self.constants)?;
         let length: u32 = field(memory, pool, self.pool_length)?;
         let index_in_pool = |object, offset| {
@@ -87,24 +99,29 @@ impl Methods {
             Some(index) => self.entry(memory, pool, index)?,
             None => String::new(),
         };
-        let line = index.map_or(Some(0), |index| self.line(memory, constant, index))?;
-        Some(SourceLine { function: function(&self.symbol(memory, class)?, &name)?, file, line })
+        let bytecodes = constant.checked_add(self.bytecodes.into())?;
+        let code_size: u16 = field(memory, constant, self.code_size)?;
+        Some(Method {
+            function: function(&self.symbol(memory, class)?, &name)?.into(),
+            file: file.into(),
+            lines: self.line_table(memory, constant, bytecodes.checked_add(code_size.into())?)?,
+            coding: self.coding,
+            bytecodes,
+            code_size,
+        })
     }
 
-    fn line(&self, memory: &Memory, constant: u64, index: u16) -> Option<u32> {
-        let code_size: u16 = field(memory, constant, self.code_size)?;
-        // A native method has no bytecodes, and is taken to be at the first.
-        if index >= code_size.max(1) {
-            return None;
-        }
+    fn line_table(&self, memory: &Memory, constant: u64, start: u64) -> Option<Box<[u8]>> {
         if field::<u16>(memory, constant, self.flags)? & HAS_LINE_TABLE == 0 {
-            return Some(0);
+            return Some([0].into());
         }
         let words =
             field::<u32>(memory, constant, self.size).filter(|size| *size <= MAX_METHOD_SIZE)?;
-        let start = constant.checked_add(u64::from(self.bytecodes) + u64::from(code_size))?;
-        let end = constant.checked_add(8 * u64::from(words))?;
-        self.coding.line(&mut stream::bytes(memory, start, end), index)
+        let bytes = stream::bytes(memory, start, constant.checked_add(8 * u64::from(words))?);
+        // No bytecode has the highest index, so the search for it reads the whole table.
+        let mut table = Vec::new();
+        self.coding.line(&mut bytes.inspect(|byte| table.push(*byte)), u16::MAX)?;
+        Some(table.into())
     }
 
     fn entry(&self, memory: &Memory, pool: u64, index: u16) -> Option<String> {

@@ -3,16 +3,18 @@
 mod compiled;
 mod layout;
 mod methods;
+mod recent;
 mod stream;
 mod stubs;
 mod tables;
 
 use super::{Memory, Naming, Recognised, Refusal, Runtime, Session, SourceLine, Target};
 use crate::binary::elf::Elf;
-use compiled::Nmethods;
+use compiled::{Compilation, Nmethods};
 use methods::Methods;
-use profiler_common::runtime::jvm::{self, Frame, Layout};
+use profiler_common::runtime::jvm::{self, Frame, Layout, Position};
 use profiler_common::runtime::{RawFrame, Setup};
+use recent::RecentMethods;
 use serde::{Deserialize, Serialize};
 use tables::{Exports, Tables};
 
@@ -53,6 +55,7 @@ impl Runtime for Jvm {
             layout: layout::find(&tables, version)?,
             methods: Methods::new(&tables, version)?,
             nmethods: Nmethods::new(&tables, version)?,
+            recent: RecentMethods::default(),
             stub_list: stub_list.map(|address| address.wrapping_add(target.bias)),
         }))
     }
@@ -62,6 +65,7 @@ struct HotSpot {
     layout: Layout,
     methods: Methods,
     nmethods: Nmethods,
+    recent: RecentMethods,
     stub_list: Option<u64>,
 }
 
@@ -77,35 +81,65 @@ impl Session for HotSpot {
     fn name(&mut self, memory: &Memory, frame: RawFrame) -> Naming {
         let plain =
             |function| Naming::Lines(vec![SourceLine { function, file: "".into(), line: 0 }]);
-        let lines = match Frame::of(frame) {
+        match Frame::of(frame) {
             Frame::Interpreted { method, fingerprint, bytecode } => {
-                let line = self.methods.at_address(memory, method, bytecode);
-                // Its class may have been unloaded, or the process may have ended.
-                if self.layout.fingerprint(method, |at| memory.read(at)) != Some(fingerprint)
-                    || line.is_none()
-                        && memory.reread(self.layout.interpreter.start, &mut [0]).is_none()
-                {
-                    return Naming::Unknown;
-                }
-                line.map(|line| vec![line])
+                self.name_interpreted(memory, method, fingerprint, bytecode)
             }
             Frame::Compiled { nmethod, compile_id, position } => {
-                let scopes = self.nmethods.scopes(memory, nmethod, position);
-                let name = |(method, index)| self.methods.at_index(memory, method, index);
-                let lines = scopes.and_then(|scopes| scopes.into_iter().map(name).collect());
-                // If it is there even now, so was all that has just been read.
-                if !self.nmethods.is_alive(memory, nmethod, compile_id) {
-                    return Naming::Unknown;
-                }
-                lines
+                self.name_compiled(memory, Compilation { nmethod, id: compile_id }, position)
             }
             Frame::Stub { name, address } => {
-                return stubs::name(memory, self.stub_list, name, address)
-                    .map_or(Naming::Unknown, plain);
+                stubs::name(memory, self.stub_list, name, address).map_or(Naming::Unknown, plain)
             }
-            Frame::Frozen => return plain("[frames in the heap]".into()),
+            Frame::Frozen => plain("[frames in the heap]".into()),
+        }
+    }
+}
+
+impl HotSpot {
+    fn name_interpreted(
+        &mut self,
+        memory: &Memory,
+        address: u64,
+        fingerprint: u64,
+        bytecode: u64,
+    ) -> Naming {
+        let fits = || self.layout.fingerprint(address, |at| memory.read(at)) == Some(fingerprint);
+        let method = self.recent.get(
+            address,
+            |proof| proof.fingerprint == Some(fingerprint),
+            || self.methods.read(memory, address).filter(|_| fits()),
+            |proof| proof.fingerprint = Some(fingerprint),
+        );
+        match method.and_then(|method| method.at_address(bytecode)) {
+            Some(line) => Naming::Lines(vec![line]),
+            None if fits() && memory.reread(self.layout.interpreter.start, &mut [0]).is_some() => {
+                Naming::Nonsense
+            }
+            // Its class has been unloaded, or the process has ended.
+            None => Naming::Unknown,
+        }
+    }
+
+    fn name_compiled(&mut self, memory: &Memory, code: Compilation, position: Position) -> Naming {
+        let is_alive = |code| self.nmethods.is_alive(memory, code);
+        let name = |(address, index)| {
+            let is_shared = self.layout.shared.contains(address);
+            let method = self.recent.get(
+                address,
+                |proof| {
+                    is_shared
+                        || proof.holder.is_some_and(|holder| holder == code || is_alive(holder))
+                },
+                || self.methods.read(memory, address),
+                |proof| proof.holder = Some(code),
+            );
+            method?.at_index(index)
         };
-        lines.map_or(Naming::Nonsense, Naming::Lines)
+        let scopes = self.nmethods.scopes(memory, code.nmethod, position);
+        let lines = scopes.and_then(|scopes| scopes.into_iter().map(name).collect());
+        // If it is there even now, so was all that has just been read.
+        if is_alive(code) { lines.map_or(Naming::Nonsense, Naming::Lines) } else { Naming::Unknown }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use crate::runtime::Memory;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Coding {
     /// How many byte values are left out. Since Java 20, a number has no zero in it.
     excluded: u8,

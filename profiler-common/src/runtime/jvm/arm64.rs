@@ -14,8 +14,10 @@ const SCRATCH: u8 = 9;
 const OPERAND_STACK: u8 = 20;
 
 pub(super) const BYTECODE_SLOT: i64 = -9;
-/// A barrier may save and restore every register.
-const MAX_INSTRUCTIONS: usize = 48;
+/// In steps of up to eight instructions. A barrier may save and restore every register, and a stub
+/// may have unrolled a loop.
+const MAX_METHOD_STRIDES: usize = 8;
+const MAX_STRIDES: usize = 48;
 /// From the end of an interpreted frame to the return.
 const MAX_EXIT: u64 = 10;
 
@@ -49,20 +51,63 @@ pub fn call_stub_frame(before: &[u8], after: &[u8]) -> Option<[usize; 2]> {
 }
 
 /// What the next instructions come to.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Outcome {
+mod outcome {
+    pub const UNKNOWN: u8 = 0;
+    pub const BRANCHES: u8 = 1;
     /// The link register and the frame pointer are the caller's.
-    HasNoRecord,
-    LoadsRecord,
-    UsesFramePointer,
+    pub const HAS_NO_RECORD: u8 = 2;
+    pub const LOADS_RECORD: u8 = 3;
+    pub const USES_FRAME_POINTER: u8 = 4;
     /// Through a register, as stubs do that have no frame.
-    Jumps,
-    EntersInterpreter,
-    Unknown,
+    pub const JUMPS: u8 = 5;
+    pub const ENTERS_INTERPRETER: u8 = 6;
+    pub const LEADS_NOWHERE: u8 = 7;
 }
 
-/// What an instruction adds to the stack pointer. In the kernel it is a global function, which is
-/// verified once, and not for each turn of a loop.
+/// Follows eight instructions. From the lowest bit on, the result has 4 bits of outcome, 28 of what
+/// they add to the program counter, and 32 of what they add to the stack pointer.
+///
+/// In the kernel it is a global function, which is verified once, and not for each turn of a loop.
+#[cfg_attr(target_arch = "bpf", unsafe(no_mangle), inline(never))]
+extern "C" fn jvm_follow(first: u64, second: u64, third: u64, fourth: u64, sender: u64) -> u64 {
+    let (mut pairs, mut change) = ([first, second, third, fourth], 0);
+    let mut result = (outcome::UNKNOWN, 32);
+    for offset in (0..32).step_by(4) {
+        let word = pairs[0] as u32;
+        pairs = [pairs[0] >> 32 | pairs[1] << 32, pairs[1] >> 32 | pairs[2] << 32, pairs[2] >> 32 | pairs[3] << 32, pairs[3] >> 32];
+        let outcome = match word {
+            0 => outcome::LEADS_NOWHERE,
+            PUSH_RECORD | RETURN => outcome::HAS_NO_RECORD,
+            DROP_FRAME => outcome::USES_FRAME_POINTER,
+            SET_OPERAND_STACK => outcome::ENTERS_INTERPRETER,
+            // `stp` and `ldp` of the record
+            _ if word & 0xfe00_7fff == 0xa800_7bfd => {
+                change += 16 + if word & 1 << 23 == 0 { i64::from(word >> 12 & 0x3f8) } else { 0 };
+                if word & 1 << 22 != 0 { outcome::LOADS_RECORD } else { outcome::HAS_NO_RECORD }
+            }
+            // An adapter that has yet to save the stack pointer has not moved it.
+            _ if word == 0x9100_03e0 | sender as u32 || word & 0xffff_fc1f == 0xd61f_0000 => outcome::JUMPS,
+            _ if word >> 26 == 0b101 => {
+                result = (outcome::BRANCHES, (word << 2).wrapping_add(offset));
+                break;
+            }
+            // A short `b.eq` leads past the jump that a method takes for a wrong receiver.
+            _ if word & 0xffff_fe1f == 0x5400_0000 => {
+                result.1 = offset + (word >> 3 & 60);
+                break;
+            }
+            _ => {
+                change += jvm_change_of_sp(word);
+                continue;
+            }
+        };
+        result.0 = outcome;
+        break;
+    }
+    (change as u64) << 32 | u64::from(result.1 << 4 | u32::from(result.0))
+}
+
+/// What an instruction adds to the stack pointer. A global function too.
 #[cfg_attr(target_arch = "bpf", unsafe(no_mangle), inline(never))]
 extern "C" fn jvm_change_of_sp(word: u32) -> i64 {
     let signed = |low: u32, bits: u32| i64::from((word << (32 - low - bits)) as i32 >> (32 - bits));
@@ -113,35 +158,20 @@ impl<T: Thread> Here<'_, T> {
 
     /// Follows the code. If it comes to the record, the stack pointer is the caller's.
     #[inline(always)]
-    fn look_ahead(&self) -> (Outcome, u64) {
+    fn look_ahead(&self, takes_branches: bool) -> (u8, u64) {
         let (mut pc, mut sp) = (self.pc(), self.sp());
-        let saves_sender = 0x9100_03e0 | u32::from(self.sender());
-        for _ in 0..MAX_INSTRUCTIONS {
-            let word: u32 = self.thread.fetch(pc).unwrap_or(0);
-            let outcome = match word {
-                PUSH_RECORD | RETURN => Outcome::HasNoRecord,
-                DROP_FRAME => Outcome::UsesFramePointer,
-                SET_OPERAND_STACK => Outcome::EntersInterpreter,
-                // `stp` and `ldp` of the record
-                _ if word & 0xfe00_7fff == 0xa800_7bfd => {
-                    let offset = if word & 1 << 23 == 0 { word >> 15 & 0x7f } else { 0 };
-                    sp = sp.wrapping_add(u64::from(8 * offset + 16));
-                    if word & 1 << 22 != 0 { Outcome::LoadsRecord } else { Outcome::HasNoRecord }
-                }
-                // An adapter that has yet to save the stack pointer has not moved it.
-                _ if word == saves_sender || word & 0xffff_fc1f == 0xd61f_0000 => Outcome::Jumps,
-                _ if word == 0 || word >> 26 == 0b101 => Outcome::Unknown,
-                _ => {
-                    sp = sp.wrapping_add_signed(jvm_change_of_sp(word));
-                    // A short `b.eq` leads past the jump that a method takes for a wrong receiver.
-                    let is_check = word & 0xffff_fe1f == 0x5400_0000;
-                    pc = pc.wrapping_add(if is_check { u64::from(word >> 3 & 60) } else { 4 });
-                    continue;
-                }
-            };
-            return (outcome, sp);
+        for _ in 0..if takes_branches { MAX_STRIDES } else { MAX_METHOD_STRIDES } {
+            let Some([a, b, c, d]): Option<[u64; 4]> = self.thread.fetch(pc) else { break };
+            let result = jvm_follow(a, b, c, d, self.sender().into());
+            pc = pc.wrapping_add_signed((result as i32 >> 4).into());
+            sp = sp.wrapping_add_signed(result as i64 >> 32);
+            match result as u8 & 15 {
+                outcome::UNKNOWN => {}
+                outcome::BRANCHES if takes_branches => {}
+                outcome => return (outcome, sp),
+            }
         }
-        (Outcome::Unknown, sp)
+        (outcome::UNKNOWN, sp)
     }
 
     #[inline(always)]
@@ -152,35 +182,47 @@ impl<T: Thread> Here<'_, T> {
     /// `size` is 0 for the intrinsics of method handles, which only jump on.
     #[inline(always)]
     pub(super) fn caller_of_method(&self, size: u64) -> Result<Caller, Step> {
-        match self.look_ahead() {
-            (Outcome::LoadsRecord, sp) => self.caller_by_record(sp.wrapping_sub(16)),
+        match self.look_ahead(false) {
+            (outcome::LOADS_RECORD, sp) => self.caller_by_record(sp.wrapping_sub(16)),
             _ if size == 0 => self.caller_of_frameless(),
-            (Outcome::HasNoRecord, sp) if self.cursor.is_interrupted() => Ok(Caller::direct(self.link()?, sp)),
+            (outcome::HAS_NO_RECORD, sp) if self.cursor.is_interrupted() => Ok(Caller::direct(self.link()?, sp)),
             _ if self.instruction(0) == SET_FP => self.caller_by_record(self.sp()),
-            (Outcome::UsesFramePointer, _) => self.caller_by_frame_pointer(),
+            (outcome::USES_FRAME_POINTER, _) => self.caller_by_frame_pointer(),
             (_, sp) => self.caller_by_size(sp.max(self.sp()), size),
         }
     }
 
     #[inline(always)]
     pub(super) fn caller_of_stub(&self, _blob: u64, size: u64) -> Result<Caller, Step> {
+        let caller = self.caller_by_code_of_stub(size)?;
+        if !self.is_intrinsic(caller.pc) {
+            return Ok(caller);
+        }
+        // That keeps its link in a register, which is only known here.
+        let link = self.register(if self.layout.offsets.version < 20 { 19 } else { 23 })?;
+        if self.layout.code.contains(link) { Ok(Caller { pc: link, ..caller }) } else { Err(Step::Stuck) }
+    }
+
+    #[inline(always)]
+    fn caller_by_code_of_stub(&self, size: u64) -> Result<Caller, Step> {
         let is_entering = || [-1, -2].into_iter().any(|at| self.instruction(at) == SET_OPERAND_STACK);
-        match self.look_ahead() {
-            (Outcome::LoadsRecord, sp) => self.caller_by_record(sp.wrapping_sub(16)),
+        match self.look_ahead(true) {
+            (outcome::LOADS_RECORD, sp) => self.caller_by_record(sp.wrapping_sub(16)),
             _ if self.instruction(0) == SET_FP => self.caller_by_record(self.sp()),
-            (Outcome::UsesFramePointer, _) => self.caller_by_frame_pointer(),
-            (Outcome::HasNoRecord, sp) => Ok(Caller::direct(self.link()?, sp)),
-            (outcome, _) if outcome == Outcome::EntersInterpreter || is_entering() => {
+            (outcome::USES_FRAME_POINTER, _) => self.caller_by_frame_pointer(),
+            (outcome::HAS_NO_RECORD, sp) => Ok(Caller::direct(self.link()?, sp)),
+            (outcome, _) if outcome == outcome::ENTERS_INTERPRETER || is_entering() => {
                 Ok(Caller::direct(self.link()?, self.sender_sp()?))
             }
             (outcome, sp) => {
                 // Until it makes a call, a stub with a record has the same address in both places.
-                let link = self.link()?;
-                let is_lost = outcome == Outcome::Unknown && !self.is_callers(link);
+                let (link, jumps) = (self.link()?, outcome == outcome::JUMPS);
+ let is_lost = !jumps && !self.is_callers(link);
                 match self.caller_by_frame_pointer() {
                     Ok(caller) if caller.pc == link || is_lost => Ok(caller),
                     _ if size != 0 => self.caller_by_size(self.sp(), size),
-                    _ => Ok(Caller::direct(link, sp.max(self.sp()))),
+                    _ if jumps => Ok(Caller::direct(link, sp.max(self.sp()))),
+                    _ => Err(Step::Stuck),
                 }
             }
         }

@@ -117,8 +117,9 @@ impl<T: Thread> Here<'_, T> {
         let offsets = &self.layout.offsets;
         let base = if offsets.handlers_are_relative != 0 { nmethod } else { 0 };
         let pc = self.pc().wrapping_sub(base) as u32;
-        let [plain, of_method_handles] = offsets.deopt_handlers;
-        if pc != self.field(nmethod, plain)? && pc != self.field(nmethod, of_method_handles)? {
+        // The second handler is for calls of method handles. Its field follows the first's.
+        let [first, near, far]: [u32; 3] = self.field(nmethod, offsets.deopt_handler)?;
+        if pc != first && pc != if offsets.handlers_are_relative != 0 { near } else { far } {
             return Ok(self.pc());
         }
         let slot: i32 = self.field(nmethod, offsets.original_pc)?;

@@ -15,7 +15,7 @@ impl<T: Thread> Here<'_, T> {
     pub(super) fn leave_interpreter(&self, frame: &mut RawFrame) -> Result<Caller, Step> {
         let (method, bytecode, caller) = if let Some(entry) = self.unfinished_entry() {
             (self.register(METHOD)?, 0, self.caller_of_entry(entry)?)
-        } else if self.layout.entries.contains(self.pc()) && self.framed_entry().is_none() {
+        } else if self.is_intrinsic(self.pc()) {
             return self.caller_of_intrinsic();
         } else if let Some(caller) = self.caller_of_removed_frame() {
             return Ok(caller);
@@ -54,8 +54,13 @@ impl<T: Thread> Here<'_, T> {
     }
 
     #[inline(always)]
-    fn framed_entry(&self) -> Option<&MethodEntry> {
-        let offset = self.entry_offset();
+    pub(super) fn is_intrinsic(&self, pc: u64) -> bool {
+        self.layout.entries.contains(pc) && self.framed_entry(pc).is_none()
+    }
+
+    #[inline(always)]
+    fn framed_entry(&self, pc: u64) -> Option<&MethodEntry> {
+        let offset = pc.wrapping_sub(self.layout.entries.start);
         let mut entries = self.layout.framed_entries.iter();
         entries.find(|entry| u64::from(entry.start) <= offset && offset < entry.end.into())
     }
@@ -65,7 +70,7 @@ impl<T: Thread> Here<'_, T> {
         if !self.cursor.is_interrupted() {
             return None;
         }
-        self.framed_entry().filter(|entry| self.is_building_frame(entry))
+        self.framed_entry(self.pc()).filter(|entry| self.is_building_frame(entry))
     }
 
     /// The frame pointer is the caller's already when a method returns, and while the handler of an

@@ -68,8 +68,8 @@ pub struct Offsets {
     pub plain_blob_size: u16,
     pub nmethod_size: u16,
     pub compile_id: u16,
-    pub deopt_handlers: [u16; 2],
-    /// 1 if those fields count from their blob, and 0 if they are addresses.
+    pub deopt_handler: u16,
+    /// 1 if that field counts from its blob, and 0 if it is an address.
     pub handlers_are_relative: u16,
     pub original_pc: u16,
     pub call_stubs: u16,
@@ -84,6 +84,7 @@ pub struct Offsets {
     pub symbol_hash: u16,
     /// The major version.
     pub version: u16,
+    pub _padding: u16,
 }
 
 impl Layout {

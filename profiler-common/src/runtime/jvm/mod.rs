@@ -67,7 +67,8 @@ impl Walker for Jvm {
         if sp.wrapping_sub(here.sp()) > MAX_FRAME || sp == here.sp() && !cursor.is_interrupted() {
             return Step::Stuck;
         }
-        let fp = if fp_at == Caller::FP_KEPT { here.fp().ok() } else { None };
+        // Zeros would be written with a call to `memset`, byte by byte.
+        let fp = if fp_at == Caller::FP_KEPT { here.fp().ok() } else { Some(fp_at) };
         cursor.resume(pc & !thread.signature_bits(), sp, fp);
         if fp_at != Caller::FP_KEPT {
             cursor.find_frame_pointer_at(fp_at);

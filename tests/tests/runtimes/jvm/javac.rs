@@ -58,6 +58,16 @@ fn the_hottest_functions_are_those_of_the_flight_recorder() {
                 (leaf.contains('.') && !leaf.contains([':', '+']))
                     .then_some((leaf.as_str(), stack.count))
             }));
-        assert_same_hottest(&ours, &theirs);
+        if version < 25 {
+            assert_same_hottest(&ours, &theirs);
+            continue;
+        }
+        // Since Java 25 it moves many samples to the next safepoint, which favours the smallest functions.
+        let mut ranked = [ours, theirs].map(Vec::from_iter);
+        ranked.iter_mut().for_each(|list| list.sort_by_key(|(_, count)| std::cmp::Reverse(*count)));
+        let [ours, theirs] =
+            ranked.map(|list| Vec::from_iter(list.into_iter().take(10).map(|(f, _)| f)));
+        eprintln!("{ours:#?} {theirs:#?}");
+        assert!(ours[..5].iter().all(|function| theirs.contains(function)));
     }
 }

@@ -1,5 +1,6 @@
 //! The frames of Java.
 
+mod guests;
 mod javac;
 mod untrusted;
 
@@ -8,7 +9,7 @@ use profiler_tests::marks::{lines_of, marked_line};
 use profiler_tests::otlp::{self, Line, Sample};
 use profiler_tests::process::{Running, Signal};
 use profiler_tests::workload::Workshop;
-use profiler_tests::workload::jvm::{PREPARE, java};
+use profiler_tests::workload::jvm::{NATIVES, PREPARE, java};
 use profiler_tests::{assert_share, wait_for};
 use std::sync::LazyLock;
 
@@ -21,7 +22,8 @@ const C2: &str = "-XX:-TieredCompilation";
 /// A workshop with the workloads, which are compiled only once.
 fn workshop() -> Workshop {
     static ARCHIVE: LazyLock<Vec<u8>> = LazyLock::new(|| {
-        let workshop = Workshop::build(&format!("{PREPARE}; tar -cf all.tar classes natives.so"));
+        let workshop =
+            Workshop::build(&format!("{PREPARE}; {NATIVES}; tar -cf all.tar classes natives.so"));
         std::fs::read(workshop.path("all.tar")).unwrap()
     });
     let workshop = Workshop::build("chmod 755 .");
@@ -210,6 +212,23 @@ fn a_deoptimised_frame_keeps_its_place() {
     }
 }
 
+#[track_caller]
+fn assert_virtual(recording: &Recording) {
+    let spins_in =
+        |function| move |s: &Stack| s.has_calls(&format!("{function};shop.Virtual.spin"));
+    let is_carried = |s: &Stack| s.has("java.lang.VirtualThread.runContinuation") && !s.is_cut();
+    recording.assert_all(50, spins_in("shop.Virtual.shallow"), |stack| {
+        is_carried(stack) && stack.has("java.lang.VirtualThread.run")
+    });
+    recording.assert_all(50, spins_in("shop.Virtual.descend"), |stack| {
+        is_carried(stack)
+            && (stack.has("shop.Virtual.deep")
+                || stack.has_calls(
+                    "jdk.internal.vm.Continuation.run;[frames in the heap];shop.Virtual.descend",
+                ))
+    });
+}
+
 #[test]
 fn virtual_threads_stand_on_their_carriers() {
     let workshop = workshop();
@@ -217,18 +236,7 @@ fn virtual_threads_stand_on_their_carriers() {
         let options = "-Djdk.virtualThreadScheduler.parallelism=2 shop.Virtual";
         let recording = record_java(&workshop, version, options, 1.0);
         recording.assert_complete(0.98);
-        let spins_in =
-            |function| move |s: &Stack| s.has_calls(&format!("{function};shop.Virtual.spin"));
-        let is_carried =
-            |s: &Stack| s.has("java.lang.VirtualThread.runContinuation") && !s.is_cut();
-        recording.assert_all(50, spins_in("shop.Virtual.shallow"), |stack| {
-            is_carried(stack) && stack.has("java.lang.VirtualThread.run")
-        });
-        recording.assert_all(50, spins_in("shop.Virtual.descend"), |stack| {
-            is_carried(stack)
-                && (stack.has("shop.Virtual.deep")
-                    || stack.has_calls("jdk.internal.vm.Continuation.run;[frames in the heap];shop.Virtual.descend"))
-        });
+        assert_virtual(&recording);
     }
 }
 
