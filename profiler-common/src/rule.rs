@@ -29,6 +29,8 @@ pub enum Kind {
     Goroutine,
     /// The outermost frame.
     Root,
+    /// Only in tables: several `Offset` rules, for a run of pushes or pops. See [`Rule::at`].
+    Ramp,
 }
 
 /// Where a frame keeps its caller's value of a register.
@@ -65,6 +67,11 @@ impl Rule {
     const BASE: u32 = 4;
     const FP_SLOT: u32 = 28;
     const OFFSET: u32 = 36;
+    /// The offset of a ramp has a bit for each byte behind which it takes a step, one for its
+    /// direction, and then the words that it starts with.
+    const RAMP_BYTES: u64 = 16;
+    const RAMP_FALLS: u64 = 1 << Self::RAMP_BYTES;
+    const RAMP_WORDS: u64 = Self::RAMP_BYTES + 1;
 
     pub const UNKNOWN: Self = Self(0);
     pub const ROOT: Self = Self::new(Kind::Root, SP, 0);
@@ -95,6 +102,46 @@ impl Rule {
     #[inline(always)]
     pub fn offset(self) -> i64 {
         self.0 as i64 >> Self::OFFSET
+    }
+
+    /// The rule so many bytes behind the start of this one's row.
+    #[inline(always)]
+    pub fn at(self, distance: u64) -> Self {
+        if !self.is(Kind::Ramp) {
+            return self;
+        }
+        let ramp = self.offset() as u64;
+        let steps = i64::from((ramp & !(u64::MAX << distance.min(Self::RAMP_BYTES))).count_ones());
+        let steps = if ramp & Self::RAMP_FALLS == 0 { steps } else { -steps };
+        self.with(Kind::Offset, 8 * ((ramp >> Self::RAMP_WORDS) as i64 + steps))
+    }
+
+    /// One rule for this one's row and the next, if that only moves the CFA on by a word. Most rows
+    /// are those of prologues and epilogues, so this lets the tables hold three times the code.
+    pub fn join(self, distance: u64, next: Self) -> Option<Self> {
+        let (first, last) = (self.at(0), self.at(distance));
+        let falls = next.offset() < first.offset();
+        let ramp = match self.is(Kind::Ramp) {
+            true => self.offset() as u64,
+            false => {
+                let words = u8::try_from(first.offset() / 8).ok()?;
+                u64::from(words) << Self::RAMP_WORDS | if falls { Self::RAMP_FALLS } else { 0 }
+            }
+        };
+        let step = 1 << distance.checked_sub(1).filter(|bit| *bit < Self::RAMP_BYTES)?;
+        let joined = self.with(Kind::Ramp, (ramp | step) as i64);
+        let fits =
+            [joined.at(0), joined.at(distance - 1), joined.at(distance)] == [first, last, next];
+        fits.then_some(joined)
+    }
+
+    #[inline(always)]
+    fn with(self, kind: Kind, offset: i64) -> Self {
+        Self(
+            self.0 & !(u64::MAX << Self::OFFSET | 15)
+                | kind as u64
+                | (offset as u64) << Self::OFFSET,
+        )
     }
 
     #[inline(always)]

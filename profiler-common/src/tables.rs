@@ -290,12 +290,14 @@ impl Tables {
         let stretch =
             self.stretch_bucket(key).iter().find(|stretch| stretch.key.get() == wanted)?;
         order_accesses();
-        let row = search(chunk(stretch.chunk.get())?, stretch, key.0 & (STRETCH_SIZE - 1));
+        let offset = key.0 & (STRETCH_SIZE - 1);
+        let row = search(chunk(stretch.chunk.get())?, stretch, offset);
         let rule = self.rules[bounded(row as usize, DISTINCT_RULES)].get();
         order_accesses();
         if stretch.key.get() != wanted {
             return None;
         }
+        let Rule(rule) = Rule(rule).at(offset.wrapping_sub((row >> 16).into()));
         cached.set(key.0, rule);
         Some(Rule(rule))
     }

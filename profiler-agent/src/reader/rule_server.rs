@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 /// Code that has to be disassembled is too slow to read ahead, while samples wait.
-const READ_AHEAD_TIME: u64 = 2 * MILLISECOND;
+const READ_AHEAD_TIME: u64 = 5 * MILLISECOND;
 
 /// Files are named by their serial. Each request gets one reply.
 #[derive(Serialize, Deserialize)]

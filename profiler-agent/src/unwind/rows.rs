@@ -80,11 +80,49 @@ impl Rows {
     }
 }
 
+/// Puts each run of pushes or pops into one row.
+pub fn join_ramps(rows: &mut Vec<Row>) {
+    rows.dedup_by(|next, kept| {
+        let joined =
+            Rule(kept.rule).join(next.offset.wrapping_sub(kept.offset).into(), Rule(next.rule));
+        joined.inspect(|joined| kept.rule = joined.0).is_some()
+    });
+}
+
 fn push(rows: &mut Vec<Row>, offset: u64, rule: Rule) {
     rows.pop_if(|last| u64::from(last.offset) == offset);
     let changes =
         rows.last().is_none_or(|last| last.rule != rule.0 && u64::from(last.offset) < offset);
     if changes && offset < profiler_common::tables::STRETCH_SIZE {
         rows.push(Row { offset: offset as u16, rule: rule.0 });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use profiler_common::arch::SP;
+    use profiler_common::rule::{Kind, Slot};
+
+    #[test]
+    fn ramps_keep_the_rule_of_each_byte() {
+        let mut random = fastrand::Rng::with_seed(12);
+        let (mut rows, mut offset, mut cfa, mut step) = (Vec::new(), 0, 8i64, 8);
+        while offset < 60_000 {
+            let kind = if random.u8(..20) == 0 { Kind::Injected } else { Kind::Offset };
+            let slot = if random.u8(..20) == 0 { Slot::at(-16) } else { Slot::UNCHANGED };
+            rows.push(Row { offset, rule: Rule::new(kind, SP, cfa).saving_fp(slot).0 });
+            offset += if random.u8(..8) == 0 { random.u16(1..30) } else { random.u16(1..3) };
+            step = if random.u8(..8) == 0 { -step } else { step };
+            cfa = if random.u8(..20) == 0 { 4 * random.i64(-10..600) } else { cfa + step };
+        }
+        let mut joined = rows.clone();
+        join_ramps(&mut joined);
+        assert!(joined.len() < rows.len() * 3 / 4);
+        let rule = |rows: &[Row], at: u16| {
+            let row = rows[rows.partition_point(|row| row.offset <= at) - 1];
+            Rule(row.rule).at((at - row.offset).into())
+        };
+        (0..offset + 40).for_each(|at| assert_eq!(rule(&joined, at), rule(&rows, at)));
     }
 }

@@ -50,6 +50,7 @@ impl<'a> RuleSource<'a> {
                 self.rows(address..end).append_to(&mut result, first - start);
             }
         }
+        super::rows::join_ramps(&mut result);
         result
     }
 

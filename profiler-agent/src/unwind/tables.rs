@@ -7,12 +7,17 @@ use profiler_common::context::Whereabouts;
 use profiler_common::rule::Rule;
 use profiler_common::runtime::Setup;
 use profiler_common::tables::{
-    CHUNK_ROWS, Chunk, CodeKey, DISTINCT_RULES, PROCESS_WAYS, Process, RUNTIME_WAYS, STRETCH_SIZE,
-    STRETCH_WAYS, Tables,
+    CHUNK_ROWS, Chunk, CodeKey, DISTINCT_RULES, PROCESS_WAYS, Process, RUNTIME_WAYS,
+    STRETCH_BUCKETS, STRETCH_SIZE, STRETCH_WAYS, Tables,
 };
 use std::io;
 use std::ops::Range;
 use std::os::fd::{AsRawFd, BorrowedFd};
+
+/// So many stretches make a group, and so many groups a region.
+const GROUP: u64 = 8;
+/// With code that has run in so many of its groups, all of a region is likely to.
+const BUSY_GROUPS: usize = 3;
 
 /// The memory of the kernel's two table maps.
 pub struct SharedTables {
@@ -61,6 +66,8 @@ pub struct KernelTables {
     /// The chunk being filled. Chunks are reused in turn.
     chunk: usize,
     rows_used: usize,
+    /// How many stretches have been loaded.
+    loaded: usize,
     /// Whether new rules take the place of others.
     is_full: bool,
     next_serial: u32,
@@ -73,6 +80,7 @@ impl KernelTables {
             rule_indexes: HashMap::default(),
             chunk: 0,
             rows_used: 0,
+            loaded: 0,
             is_full: false,
             next_serial: 1,
         }
@@ -85,13 +93,26 @@ impl KernelTables {
     /// The stretch of a key that has no rule and, if code near it has run too, its neighbours: a
     /// miss costs much more than the rules of one more stretch, until they push out others.
     pub fn worth_loading(&self, key: CodeKey) -> impl Iterator<Item = CodeKey> + use<> {
-        const GROUP: u64 = 8;
-        let first = key.0 & !(GROUP * STRETCH_SIZE - 1);
-        let group = (0..GROUP).map(|index| CodeKey(first + index * STRETCH_SIZE));
-        let mut neighbours: Vec<_> = group.filter(|s| !self.holds(*s)).collect();
-        if neighbours.len() == GROUP as usize || self.is_full {
-            neighbours.clear();
-        }
+        let around = |count: u64| {
+            let first = key.0 & !(count * STRETCH_SIZE - 1);
+            (0..count).map(move |index| CodeKey(first + index * STRETCH_SIZE))
+        };
+        let region: Vec<_> =
+            around(GROUP * GROUP).map(|stretch| (stretch, self.holds(stretch))).collect();
+        let has_run = |group: &[(CodeKey, bool)]| group.iter().any(|(_, is_held)| *is_held);
+        let groups = region.chunks(GROUP as usize);
+        let own =
+            groups.clone().nth((key.0 / STRETCH_SIZE / GROUP % GROUP) as usize).unwrap_or_default();
+        let has_room = self.chunk < self.shared.chunks().len() * 3 / 4
+            && self.loaded < STRETCH_BUCKETS * STRETCH_WAYS / 2;
+        let wanted = match groups.filter(|group| has_run(group)).count() {
+            _ if self.is_full => &[],
+            BUSY_GROUPS.. if has_room => &region[..],
+            _ if has_run(own) => own,
+            _ => &[],
+        };
+        let neighbours: Vec<_> =
+            wanted.iter().filter(|(_, is_held)| !is_held).map(|(s, _)| *s).collect();
         [key.stretch()].into_iter().chain(neighbours)
     }
 
@@ -108,6 +129,7 @@ impl KernelTables {
         let usable = rows.first().is_some_and(|row| row.offset == 0) && rows.len() <= CHUNK_ROWS;
         let rows = if usable { rows } else { &[Row { offset: 0, rule: Rule::UNKNOWN.0 }] };
         let rules = self.rule_indexes(rows);
+        self.loaded += 1;
         if self.rows_used + rows.len() > CHUNK_ROWS {
             (self.chunk, self.rows_used) = ((self.chunk + 1) % self.shared.chunks().len(), 0);
             self.is_full |= self.chunk == 0;
@@ -265,12 +287,13 @@ mod tests {
                 offsets.map(|offset| Row { offset, rule: random.u64(..8300) }).collect();
             let stretch = CodeKey::new(file, random.u32(..)).stretch();
             tables.load(stretch, &rows);
-            assert_eq!(tables.rule(stretch), Some(Rule(rows[0].rule)));
+            assert_eq!(tables.rule(stretch), Some(Rule(rows[0].rule).at(0)));
             loaded.push((stretch, rows));
             for _ in 0..100 {
                 let (stretch, rows) = &loaded[random.usize(..loaded.len())];
                 let offset = random.u16(..STRETCH_SIZE as u16);
-                let expected = rows.iter().rfind(|row| row.offset <= offset).unwrap().rule;
+                let expected = rows.iter().rfind(|row| row.offset <= offset).unwrap();
+                let expected = Rule(expected.rule).at((offset - expected.offset).into()).0;
                 match tables.rule(CodeKey(stretch.0 + u64::from(offset))) {
                     Some(rule) => (hits, _) = (hits + 1, assert_eq!(rule.0, expected)),
                     None => misses += 1,
