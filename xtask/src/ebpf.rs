@@ -68,6 +68,8 @@ fn cargo<'a>(sh: &'a Shell, subcommand: &str, features: &str) -> Result<Cmd<'a>>
     let mut flags = vec![
         "--cfg=bpf_target_arch=\"x86_64\"".to_owned(),
         "-Clink-arg=--btf".to_owned(),
+        // Else even two words are cleared by a call that goes byte by byte.
+        "-Clink-arg=--disable-expand-memcpy-in-order".to_owned(),
         format!("--remap-path-prefix={}=.", workspace().display()),
         format!("--remap-path-prefix={}=library", library.display()),
     ];

@@ -128,7 +128,11 @@ impl Knowledge {
             return true;
         }
         self.publish_runtime(image);
-        self.tables.publish(image.token, &mapping.addresses, first)
+        let mut addresses = mapping.addresses.clone();
+        if mapping.backing.is_none() && image.runtime.setup().is_some() {
+            addresses = image.space.anonymous_around(addresses);
+        }
+        self.tables.publish(image.token, &addresses, first)
     }
 
     /// Spares a small process the misses on files that other processes have made known.

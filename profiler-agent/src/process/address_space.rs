@@ -53,6 +53,25 @@ impl AddressSpace {
         below_end.take_while(move |mapping| mapping.addresses.end > range.start)
     }
 
+    /// The run of anonymous code that a range is part of. V8 leaves a few pages between each two
+    /// pieces, of which a large program has more than the kernel has room for.
+    pub fn anonymous_around(&self, mut run: Range<u64>) -> Range<u64> {
+        const MAX_GAP: u64 = 32 << 10;
+        for (_, below) in self.0.range(..run.start).rev() {
+            if below.backing.is_some() || run.start.saturating_sub(below.addresses.end) > MAX_GAP {
+                break;
+            }
+            run.start = below.addresses.start;
+        }
+        for (_, above) in self.0.range(run.end..) {
+            if above.backing.is_some() || above.addresses.start - run.end > MAX_GAP {
+                break;
+            }
+            run.end = above.addresses.end;
+        }
+        run
+    }
+
     /// Calls `replace` for the new mapping's first serial if it takes the place of other code.
     pub fn insert(&mut self, mut new: Mapping, replace: impl FnOnce() -> u32) {
         let anonymous = new.backing.is_none();

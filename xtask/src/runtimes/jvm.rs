@@ -17,7 +17,6 @@ pub fn install(sh: &Shell) -> Result<()> {
 }
 
 /// Debian's own builds, for the guests.
-#[allow(dead_code)]
 pub fn install_for_slow_tests(sh: &Shell) -> Result<()> {
     let builds = [
         (17, "bookworm", Amd64),

@@ -21,6 +21,7 @@ pub fn install(sh: &Shell) -> Result<()> {
 /// What the tests need that only run with `--ignored`.
 pub fn install_for_slow_tests(sh: &Shell) -> Result<()> {
     cpython::install_for_slow_tests(sh)?;
+    jvm::install_for_slow_tests(sh)?;
     v8::install_for_slow_tests(sh)
 }
 
