@@ -38,10 +38,16 @@ pub struct Offsets {
     pub folder_id: u32,
     pub folder_name: u32,
     pub folder_parent: u32,
+    /// 0 if `sched_switch` tells the state.
     pub task_state: u32,
-    /// Both are 0 if the kernel has no CPU quotas.
-    pub task_run_queue: u32,
+    /// These are 0 if the kernel was built without them.
+    pub task_queue: u32,
+    pub task_time_queued: u32,
+    pub task_queued_at: u32,
+    pub queue_of_cpu: u32,
+    pub cpu_clock: u32,
     pub queue_throttled: u32,
+    pub queue_time_throttled: u32,
     /// The first counter of resident pages, and the distance to the next.
     pub mm_resident: u32,
     pub resident_stride: u32,

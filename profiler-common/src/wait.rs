@@ -9,12 +9,41 @@ use bytemuck::{Pod, Zeroable};
 
 /// Weights have eight fractional bits.
 pub const ONCE: u32 = 1 << 8;
-/// The most threads whose waits are followed.
-pub const MAX_THREADS: u32 = 1 << 14;
+pub const THREAD_BUCKETS: u32 = 1 << 12;
+pub const THREAD_WAYS: usize = 8;
 /// The size of the table that holds how often threads stop at their places.
 pub const PLACES: u32 = 1 << 16;
 
-/// A thread's entry in the kernel, and the record of a wait that has ended.
+/// A part of the table of threads. A hash map would cost each switch several calls into the kernel, and
+/// the agent two system calls for each thread.
+#[repr(C)]
+pub struct Bucket {
+    /// Their addresses, or 0.
+    pub tasks: [u64; THREAD_WAYS],
+    pub entries: [Followed; THREAD_WAYS],
+}
+
+/// A thread's entry in the kernel.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Followed {
+    pub wait: Wait,
+    pub kernel_stack: u64,
+    pub when_sampled: Accounts,
+}
+
+/// What the scheduler has counted for a thread, in nanoseconds.
+#[repr(C)]
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+pub struct Accounts {
+    /// Its time in run queues, without the present stay.
+    pub queued: u64,
+    /// The address of its cgroup's queue on its CPU, and how long that has been throttled.
+    pub queue: u64,
+    pub throttled: u64,
+}
+
+/// A thread's latest wait, and the record of one that has ended.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Wait {
@@ -24,7 +53,7 @@ pub struct Wait {
     pub sampled_at: u64,
     /// 0 while the thread runs.
     pub start: u64,
-    /// From when it only lacked a CPU, or 0.
+    /// From when it only lacked a CPU, or 0. For one that blocks, this is known at its end.
     pub woken: u64,
     /// The time until which `weight` holds, and from which `late_weight` does.
     pub limit: u64,
@@ -32,7 +61,7 @@ pub struct Wait {
     /// 0 if the latest sample is of an earlier wait.
     pub weight: u32,
     pub late_weight: u32,
-    /// Whether its cgroup had used up its quota when it was woken.
+    /// Whether it lacked the CPU as its cgroup had used up its quota.
     pub is_throttled: u32,
     pub padding: u32,
 }

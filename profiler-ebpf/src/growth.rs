@@ -48,7 +48,7 @@ fn pages_to_sample(space: u64, member: u32) -> Option<u64> {
     let pages: i64 = read(key, setting!(offsets.mm_resident))?;
     // SAFETY: threads of one process can race for it, which at worst counts a batch twice.
     let Some(counter) = counter.and_then(|counter| unsafe { counter.as_mut() }) else {
-        let phase = (random() >> (32 - PHASE_BITS)).into();
+        let phase = (random(scratch(MEMORY)?, now()) >> (32 - PHASE_BITS)).into();
         COUNTERS.insert(key, Counter { pages, phase }, 0).ok();
         return None;
     };
@@ -61,10 +61,10 @@ fn pages_to_sample(space: u64, member: u32) -> Option<u64> {
         return None;
     }
 
-    let pace = Pace::at(now())?;
-    let least = pace.distance(scratch(MEMORY)?, LEAST_DISTANCE);
+    let (scratch, time) = (scratch(MEMORY)?, now());
+    let least = Pace::at(time)?.distance(scratch, LEAST_DISTANCE);
     // Samples must not fall into step with the program, nor lie closer than the bound allows.
-    let distance = least + u64::from(random()) % (least / 4 + 1);
+    let distance = least + u64::from(random(scratch, time)) % (least / 4 + 1);
     let phase = counter.phase + ((growth as u64) << PHASE_BITS) / distance.max(1);
     counter.phase = phase & ((1 << PHASE_BITS) - 1);
     Some((phase >> PHASE_BITS) * distance)

@@ -14,6 +14,7 @@ mod off_cpu;
 mod pace;
 mod runtime;
 mod sample;
+mod scheduler;
 mod snapshot;
 mod task;
 mod walk;
@@ -46,11 +47,6 @@ fn switch_unwinding(context: RawTracePointContext) {
 #[raw_tracepoint]
 fn switch_copying(context: RawTracePointContext) {
     off_cpu::switch::<false>(&context);
-}
-
-#[raw_tracepoint]
-fn wake(context: RawTracePointContext) {
-    off_cpu::wake(&context);
 }
 
 #[raw_tracepoint]

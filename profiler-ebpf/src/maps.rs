@@ -11,7 +11,7 @@ use profiler_common::record::{Miss, Sample};
 use profiler_common::runtime::{ListCursor, Setup};
 use profiler_common::settings::{MAX_CGROUPS, Orders, SYMBOL_SIZE, Settings};
 use profiler_common::tables::{Chunk, Process, Shared, Tables};
-use profiler_common::wait::Wait;
+use profiler_common::wait::Bucket;
 use profiler_common::{MAX_KERNEL_FRAMES, MAX_USER_WORDS};
 
 #[map]
@@ -31,9 +31,8 @@ pub static LOST: PerCpuArray<u64> = PerCpuArray::with_max_entries(1, 0);
 pub static SYMBOL: Array<[u8; SYMBOL_SIZE]> = Array::with_max_entries(1, 0);
 #[map]
 pub static ORDERS: Array<Orders> = Array::with_max_entries(1, 0);
-/// By the address of the task.
 #[map]
-pub static WAITS: HashMap<u64, Wait> = HashMap::with_max_entries(1, 0);
+pub static WAITS: Array<Bucket> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 #[map]
 pub static PLACES: Array<Place> = Array::with_max_entries(1, 0);
 /// By their addresses.
@@ -53,6 +52,7 @@ pub struct Scratch {
     /// When the samples that the program has taken on this CPU will have been paid off.
     pub paid_at: u64,
     pub stop: Stop,
+    pub dice: u64,
     pub list: ListCursor,
     pub runtime: Setup,
     pub context: Context,

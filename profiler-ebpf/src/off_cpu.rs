@@ -1,14 +1,16 @@
 //! Follows the waits of threads through the scheduler. `profiler_common::wait` tells how they count.
 
-use crate::maps::{PLACES, SAMPLES, WAITS, now, scratch};
-use crate::pace::{Pace, draw};
+use crate::maps::{PLACES, SAMPLES, STATE, Scratch, WAITS, now, scratch, setting};
+use crate::pace::{Pace, draw, random};
 use crate::sample::{self, count_lost};
-use crate::task::Task;
+use crate::task::{Task, read};
+use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
 use aya_ebpf::programs::RawTracePointContext;
+use profiler_common::arch::Registers;
 use profiler_common::record::{self, sample_type::OFF_CPU};
-use profiler_common::tables::spread;
-use profiler_common::wait::{self, ONCE, Wait};
+use profiler_common::tables::{bounded, spread};
+use profiler_common::wait::{self, Bucket, Followed, ONCE, Wait};
 
 const TASK_RUNNING: u32 = 0;
 const TASK_DEAD: u32 = 0x80;
@@ -21,6 +23,9 @@ const LONGEST_GAP: u32 = 1 << 22;
 const PATIENCE: u64 = 8;
 /// A wait without a stack is always reported if it outlasts its limit by so many nanoseconds.
 const NOTABLE: u64 = 20_000_000;
+
+/// A woken thread that was queued for less is not blamed on a throttling during its wait.
+const LEAST_THROTTLED: u64 = 1_000_000;
 
 /// When a thread last stopped at some place, and how much time tends to lie between. Places that share
 /// an entry are sampled less often, and weigh more.
@@ -35,34 +40,44 @@ pub struct Place {
 pub struct Stop {
     mean_gap: u64,
     weight: u32,
-    is_runnable: u32,
+    is_runnable: u16,
+    is_throttled: u16,
+}
+
+/// The place in a task's bucket that holds a key: its address, or 0 for a free one.
+#[inline(always)]
+fn slot(task: Task, key: u64) -> Option<(&'static mut u64, &'static mut Followed)> {
+    let index = spread(task.0, wait::THREAD_BUCKETS as usize) as u32;
+    // SAFETY: the scheduler holds the lock of the task's run queue. If two CPUs take a free place in the
+    // same instant, one thread loses a wait.
+    let Bucket { tasks, entries } = unsafe { WAITS.get_ptr_mut(index)?.as_mut() }?;
+    let way = bounded(tasks.iter().position(|held| *held == key)?, wait::THREAD_WAYS);
+    Some((&mut tasks[way], &mut entries[way]))
 }
 
 #[inline(always)]
-fn wait_of(task: Task) -> Option<&'static mut Wait> {
-    // SAFETY: the scheduler holds the lock of the task's run queue at both tracepoints.
-    unsafe { WAITS.get_ptr_mut(task.0)?.as_mut() }
+fn entry_of(task: Task) -> Option<&'static mut Followed> {
+    Some(slot(task, task.0)?.1)
 }
 
 #[inline(always)]
-pub fn wake(context: &RawTracePointContext) -> Option<()> {
-    let task = Task(context.arg(0));
-    let wait = wait_of(task).filter(|wait| wait.start != 0 && wait.woken == 0)?;
-    note_woken(wait, task, now());
+fn forget(task: Task) -> Option<()> {
+    let (key, entry) = slot(task, task.0)?;
+    (entry.wait.start, entry.wait.tid) = (0, 0);
+    *core::hint::black_box(key) = 0;
     Some(())
-}
-
-#[inline(always)]
-fn note_woken(wait: &mut Wait, task: Task, time: u64) {
-    wait.is_throttled = task.is_throttled().into();
-    wait.woken = time;
 }
 
 /// What comes before and after the sample is in global functions. So the verifier has one way to the
 /// sampling routine, and that has all of the stack.
 #[inline(always)]
 pub fn switch<const UNWIND: bool>(context: &RawTracePointContext) {
-    if note_switch(context.arg(0), context.arg(2)) != 0 {
+    let state = match setting!(offsets.task_state) {
+        // SAFETY: on such a kernel the tracepoint has a fourth argument.
+        0 => unsafe { context.as_ptr().cast::<u64>().add(3).read_volatile() as u32 },
+        offset => read(context.arg(1), offset).unwrap_or(TASK_RUNNING),
+    };
+    if note_switch(context.arg(0), context.arg(1), context.arg(2), state) != 0 {
         begin_sampled(sample::take::<UNWIND, OFF_CPU>(context, 0).is_some().into());
     }
 }
@@ -70,22 +85,44 @@ pub fn switch<const UNWIND: bool>(context: &RawTracePointContext) {
 /// Returns 1 if the stack of the running task is to be taken.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn note_switch(is_preempted: u64, next: u64) -> u32 {
-    let time = now();
-    if let Some(wait) = wait_of(Task(next)).filter(|wait| wait.start != 0) {
-        end(wait, time);
+extern "C" fn note_switch(is_preempted: u64, running: u64, next: u64, state: u32) -> u32 {
+    let (time, Some(scratch)) = (now(), scratch(OFF_CPU)) else { return 0 };
+    if let Some(entry) = entry_of(Task(next)).filter(|entry| entry.wait.start != 0) {
+        end(entry, Task(next), scratch, time);
     }
-    (!Task::is_idle() && stop(is_preempted as u8 != 0, time) == Some(true)).into()
+    if state & TASK_DEAD != 0 {
+        forget(Task(running));
+        return 0;
+    }
+    let is_runnable = is_preempted as u8 != 0 || state == TASK_RUNNING;
+    (stop(Task(running), is_runnable, scratch, time) == Some(true)).into()
 }
 
 #[inline(always)]
-fn end(wait: &mut Wait, time: u64) {
-    wait.end = time;
+fn end(
+    Followed { wait, when_sampled, .. }: &mut Followed,
+    task: Task,
+    scratch: &mut Scratch,
+    time: u64,
+) {
     if wait.weight == 0 {
-        wait.late_weight = if time > wait.limit { draw(time - wait.limit, NOTABLE) } else { 0 };
+        let late = time.saturating_sub(wait.limit);
+        wait.late_weight = if late > 0 { draw(random(scratch, time), late, NOTABLE) } else { 0 };
     }
-    if wait.late_weight != 0 && SAMPLES.output::<Wait>(&*wait, BPF_RB_NO_WAKEUP.into()).is_err() {
-        count_lost(OFF_CPU);
+    if wait.late_weight != 0 {
+        let present = task.accounts();
+        let before = if wait.weight != 0 { *when_sampled } else { present };
+        if wait.woken == 0 {
+            // A task that was moved has been in other queues before.
+            let queued = task.time_in(present.queue) + present.queued.saturating_sub(before.queued);
+            wait.woken = time.saturating_sub(queued).max(wait.start);
+        }
+        let was_throttled = present.queue == before.queue && present.throttled > before.throttled;
+        wait.is_throttled |= u32::from(was_throttled && time > wait.woken + LEAST_THROTTLED);
+        wait.end = time;
+        if SAMPLES.output::<Wait>(&*wait, BPF_RB_NO_WAKEUP.into()).is_err() {
+            count_lost(OFF_CPU);
+        }
     }
     // The agent must find a wait either here or in the ring.
     core::hint::black_box(wait).start = 0;
@@ -93,22 +130,40 @@ fn end(wait: &mut Wait, time: u64) {
 
 /// Returns whether the wait is sampled. If not, it has begun.
 #[inline(always)]
-fn stop(is_preempted: bool, time: u64) -> Option<bool> {
-    let task = Task::current();
-    let state = task.state()?;
-    if state & TASK_DEAD != 0 {
-        WAITS.remove(task.0).ok();
+fn stop(task: Task, is_runnable: bool, scratch: &mut Scratch, time: u64) -> Option<bool> {
+    let entry = entry_of(task);
+    if entry.is_none() && Task::is_idle() {
         return None;
     }
-    let is_runnable = is_preempted || state == TASK_RUNNING;
-    let mean_gap = note_stop(task.0 ^ if is_runnable { 0 } else { task.user_place()? }, time)?;
-    let (scratch, pace) = (scratch(OFF_CPU)?, Pace::at(time)?);
-    let weight = draw(mean_gap, pace.distance(scratch, pace.period));
-    scratch.stop = Stop { mean_gap, weight, is_runnable: is_runnable.into() };
-    if weight == 0 {
-        begin(wait_of(task)?, task, scratch.stop, time);
+    let is_throttled = is_runnable && task.is_throttled();
+    let place = match &entry {
+        _ if is_runnable => is_throttled.into(),
+        Some(entry) => user_place(entry.kernel_stack)?,
+        None => user_place(task.kernel_stack()?)?,
+    };
+    let (mean_gap, pace) = (note_stop(task.0 ^ place, time)?, Pace::at(time)?);
+    let weight = draw(random(scratch, time), mean_gap, pace.distance(scratch, pace.period));
+    let stop = Stop {
+        mean_gap,
+        weight,
+        is_runnable: is_runnable.into(),
+        is_throttled: is_throttled.into(),
+    };
+    match weight {
+        0 => begin(&mut entry?.wait, stop, time),
+        _ => scratch.stop = stop,
     }
     Some(weight != 0)
+}
+
+/// A hash of the program counter and the stack pointer with which a task entered the kernel.
+#[inline(always)]
+fn user_place(kernel_stack: u64) -> Option<u64> {
+    const FIRST: usize = if Registers::PC < Registers::SP { Registers::PC } else { Registers::SP };
+    const COUNT: usize = Registers::PC.abs_diff(Registers::SP) + 1;
+    let words: [u64; COUNT] =
+        read(kernel_stack, STATE.registers_in_stack.get() + 8 * FIRST as u32)?;
+    Some(words[0].rotate_left(24) ^ words[COUNT - 1])
 }
 
 #[unsafe(no_mangle)]
@@ -119,36 +174,30 @@ extern "C" fn begin_sampled(is_sent: u32) -> u32 {
     let follow = || {
         if is_sent == 0 {
             // The entry of a thread that is no longer wanted would go on reporting.
-            return wait_of(task).and_then(|_| WAITS.remove(task.0).ok());
+            return forget(task);
         }
         let scratch = scratch(OFF_CPU)?;
         Pace::at(time)?.charge(scratch);
-        let (tid, sampled_at) = (scratch.sample.tid, scratch.sample.time);
-        let mut new = Wait { kind: record::WAIT, tid, sampled_at, ..bytemuck::Zeroable::zeroed() };
-        match wait_of(task) {
-            Some(wait) => {
-                wait.sampled_at = sampled_at;
-                // An exec makes any thread the main one.
-                wait.tid = tid;
-                begin(wait, task, scratch.stop, time);
-                Some(())
-            }
-            None => {
-                begin(&mut new, task, scratch.stop, time);
-                WAITS.insert(task.0, new, 0).ok().or_else(|| count_lost(OFF_CPU))
-            }
-        }
+        let Some((key, entry)) = slot(task, task.0).or_else(|| slot(task, 0)) else {
+            return count_lost(OFF_CPU);
+        };
+        *key = task.0;
+        let Followed { wait, kernel_stack, when_sampled } = core::hint::black_box(entry);
+        (*kernel_stack, *when_sampled) = (task.kernel_stack()?, task.accounts());
+        (wait.kind, wait.tid, wait.sampled_at) =
+            (record::WAIT, scratch.sample.tid, scratch.sample.time);
+        begin(wait, scratch.stop, time);
+        Some(())
     };
     follow().is_some().into()
 }
 
 #[inline(always)]
-fn begin(wait: &mut Wait, task: Task, stop: Stop, time: u64) {
-    (wait.weight, wait.late_weight, wait.woken) = (stop.weight, ONCE, 0);
-    wait.limit = time + PATIENCE * stop.mean_gap;
-    if stop.is_runnable != 0 {
-        note_woken(wait, task, time);
-    }
+fn begin(wait: &mut Wait, stop: Stop, time: u64) {
+    (wait.weight, wait.late_weight, wait.is_throttled) =
+        (stop.weight, ONCE, stop.is_throttled.into());
+    (wait.limit, wait.woken) =
+        (time + PATIENCE * stop.mean_gap, time * u64::from(stop.is_runnable));
     core::hint::black_box(wait).start = time;
 }
 

@@ -2,7 +2,6 @@
 //! the distance between samples grows with the square of the debt.
 
 use crate::maps::{ORDERS, Scratch};
-use aya_ebpf::helpers::generated::bpf_get_prandom_u32;
 use profiler_common::wait::ONCE;
 
 /// So many samples are paid off in a period of the clock.
@@ -26,6 +25,9 @@ impl Pace {
     #[inline(always)]
     pub fn distance(&self, scratch: &Scratch, least: u64) -> u64 {
         let owed = scratch.paid_at.saturating_sub(self.now) * SAMPLES_A_PERIOD;
+        if owed < self.period {
+            return least;
+        }
         let debt = owed.checked_div(self.period).unwrap_or(0).min(MAX_DEBT);
         least * (BURST * BURST + debt * debt) / (BURST * BURST)
     }
@@ -36,16 +38,21 @@ impl Pace {
     }
 }
 
+/// Cheaper than the kernel's helper, and stirred by the time.
 #[inline(always)]
-pub fn random() -> u32 {
-    // SAFETY: the helper has no preconditions.
-    unsafe { bpf_get_prandom_u32() }
+pub fn random(scratch: &mut Scratch, now: u64) -> u32 {
+    scratch.dice = (scratch.dice.rotate_left(32) ^ now).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    (scratch.dice >> 32) as u32
 }
 
 /// With a probability of about `part / whole`, the exact inverse of that as a weight. Else 0.
 #[inline(always)]
-pub fn draw(part: u64, whole: u64) -> u32 {
+pub fn draw(random: u32, part: u64, whole: u64) -> u32 {
+    // Most draws of a busy thread fail by far, and need no division.
+    if u64::from(random >> 16) * whole > part << 17 {
+        return 0;
+    }
     let once = u64::from(ONCE);
     let weight = (whole * once / part.max(1)).max(once).min(u32::MAX.into());
-    if u64::from(random()) * weight < once << 32 { weight as u32 } else { 0 }
+    if u64::from(random) * weight < once << 32 { weight as u32 } else { 0 }
 }

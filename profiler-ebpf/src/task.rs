@@ -41,30 +41,6 @@ impl Task {
     }
 
     #[inline(always)]
-    pub fn state(self) -> Option<u32> {
-        read(self.0, setting!(offsets.task_state))
-    }
-
-    /// Whether its cgroup, or one above, has used up its CPU quota.
-    #[inline(always)]
-    pub fn is_throttled(self) -> bool {
-        let count = |queue| read::<u32>(queue, setting!(offsets.queue_throttled));
-        setting!(offsets.queue_throttled) != 0
-            && read(self.0, setting!(offsets.task_run_queue)).and_then(count).unwrap_or(0) != 0
-    }
-
-    /// A hash of the program counter and the stack pointer with which it entered the kernel.
-    #[inline(always)]
-    pub fn user_place(self) -> Option<u64> {
-        const FIRST: usize =
-            if Registers::PC < Registers::SP { Registers::PC } else { Registers::SP };
-        const COUNT: usize = Registers::PC.abs_diff(Registers::SP) + 1;
-        let offset = STATE.registers_in_stack.get() + 8 * FIRST as u32;
-        let words: [u64; COUNT] = read(self.kernel_stack()?, offset)?;
-        Some(words[0].rotate_left(24) ^ words[COUNT - 1])
-    }
-
-    #[inline(always)]
     pub fn address_space(self) -> Option<u64> {
         read(self.0, setting!(offsets.task_mm))
     }
@@ -173,7 +149,7 @@ impl Task {
     }
 
     #[inline(always)]
-    fn kernel_stack(self) -> Option<u64> {
+    pub fn kernel_stack(self) -> Option<u64> {
         read(self.0, setting!(offsets.task_stack))
     }
 

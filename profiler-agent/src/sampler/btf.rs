@@ -63,18 +63,26 @@ fn offsets(btf: &Btf, v1_controller: Option<&str>) -> Result<Offsets> {
         let index = index.with_context(|| format!("it has no controller {name}"))?;
         anyhow::Ok(bytes(set, "subsys")?.saturating_add(index.saturating_mul(8)))
     };
-    let quota =
-        || anyhow::Ok((bytes(task, "se.cfs_rq")?, bytes(btf.find("cfs_rq")?, "throttle_count")?));
-    let (task_run_queue, queue_throttled) = quota().unwrap_or_default();
+    let optional = |within, path| btf.find(within).and_then(|id| bytes(id, path)).unwrap_or(0);
+    let tells_state = super::host::kernel_version()? >= (5, 18);
     // Before 6.2 the counters were plain words.
     let (in_counter, resident_stride) = match btf.find("mm_rss_stat") {
         Ok(_) => (0, 8),
         Err(_) => (bytes(btf.find("percpu_counter")?, "count")?, btf.size("percpu_counter")?),
     };
     Ok(Offsets {
-        task_state: bytes(task, "__state").or_else(|_| bytes(task, "state"))?,
-        task_run_queue,
-        queue_throttled,
+        task_state: match tells_state {
+            true => 0,
+            false => bytes(task, "__state").or_else(|_| bytes(task, "state"))?,
+        },
+        task_queue: optional("task_struct", "se.cfs_rq"),
+        task_time_queued: optional("task_struct", "sched_info.run_delay"),
+        task_queued_at: optional("task_struct", "sched_info.last_queued"),
+        queue_of_cpu: optional("cfs_rq", "rq"),
+        cpu_clock: optional("rq", "clock"),
+        queue_throttled: optional("cfs_rq", "throttle_count"),
+        queue_time_throttled: optional("cfs_rq", "throttled_clock_pelt_time")
+            .max(optional("cfs_rq", "throttled_clock_task_time")),
         mm_resident: bytes(mm, "rss_stat")?.saturating_add(in_counter),
         resident_stride,
         task_flags: bytes(task, "flags")?,

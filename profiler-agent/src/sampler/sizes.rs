@@ -3,7 +3,7 @@
 use crate::limits::MIB;
 use crate::profile::SampleType;
 use profiler_common::tables::{Chunk, Tables};
-use profiler_common::wait::{MAX_THREADS, PLACES};
+use profiler_common::wait::{Bucket, PLACES, THREAD_BUCKETS};
 
 /// What a sample takes of the ring on average: 40 frames, and one copy of 32 KiB in 50 samples.
 const BYTES_A_SAMPLE: usize = 1100;
@@ -13,7 +13,7 @@ const BYTES_A_CPU: usize = 30 << 10;
 /// Three for each process.
 const COUNTERS: u32 = 1 << 13;
 /// With what the kernel adds to an entry of a hash map.
-const BYTES_AN_ENTRY: usize = 128;
+const BYTES_A_COUNTER: usize = 96;
 
 #[derive(Clone, Copy)]
 pub struct Sizes {
@@ -47,7 +47,7 @@ impl Sizes {
 
     pub fn with(mut self, sample_type: SampleType) -> Self {
         match sample_type {
-            SampleType::OffCpu => (self.waits, self.places) = (MAX_THREADS, PLACES),
+            SampleType::OffCpu => (self.waits, self.places) = (THREAD_BUCKETS, PLACES),
             SampleType::Memory => self.counters = COUNTERS,
             SampleType::Cpu | SampleType::Snapshot => return self,
         }
@@ -58,7 +58,8 @@ impl Sizes {
         self.ring as usize
             + self.cpus * (self.side_band + rustix::param::page_size())
             + self.cpus * self.scratches as usize * BYTES_A_CPU
-            + (self.waits + self.counters) as usize * BYTES_AN_ENTRY
+            + self.waits as usize * size_of::<Bucket>()
+            + self.counters as usize * BYTES_A_COUNTER
             + self.places as usize * 8
             + size_of::<Tables>()
             + self.chunks as usize * size_of::<Chunk>()

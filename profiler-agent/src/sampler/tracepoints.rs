@@ -1,19 +1,21 @@
 //! The programs of the sample types that no clock takes.
 
-use super::{load_helper, take_map};
+use super::load_helper;
 use crate::profile::SampleType;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use aya::Ebpf;
-use aya::maps::{HashMap, MapData};
+use aya::maps::Map;
 use aya::programs::raw_trace_point::RawTracePointLink;
-use profiler_common::wait::{MAX_THREADS, Wait};
+use memmap2::{MmapOptions, MmapRaw};
+use profiler_common::wait::{Bucket, THREAD_BUCKETS, THREAD_WAYS, Wait};
+use std::os::fd::{AsFd, AsRawFd};
 
 #[derive(Default)]
 pub struct Tracepoints {
     /// Programs that are loaded, with the names of their tracepoints.
     programs: Vec<(String, &'static str)>,
     links: Vec<RawTracePointLink>,
-    waits: Option<HashMap<MapData, u64, [u64; size_of::<Wait>() / 8]>>,
+    waits: Option<MmapRaw>,
 }
 
 impl Tracepoints {
@@ -21,9 +23,12 @@ impl Tracepoints {
     pub fn load(ebpf: &mut Ebpf, types: &[SampleType], variant: &str) -> Result<Self> {
         let mut loaded = Self::default();
         if types.contains(&SampleType::OffCpu) {
-            loaded.programs.push(("wake".into(), "sched_wakeup"));
             loaded.programs.push((format!("switch_{variant}"), "sched_switch"));
-            loaded.waits = Some(take_map(ebpf, "WAITS")?.try_into()?);
+            let Some(Map::Array(waits)) = ebpf.map("WAITS") else { bail!("no map of waits") };
+            let size = THREAD_BUCKETS as usize * size_of::<Bucket>();
+            loaded.waits = Some(
+                MmapOptions::new().len(size).map_raw_read_only(waits.fd().as_fd().as_raw_fd())?,
+            );
         }
         if types.contains(&SampleType::Memory) {
             loaded.programs.push((format!("growth_{variant}"), "rss_stat"));
@@ -50,10 +55,23 @@ impl Tracepoints {
         self.links.clear();
     }
 
-    /// The entries of the threads whose waits are followed, if any are. Some may come twice.
+    /// The latest waits of the threads that are followed, if any are.
     pub fn threads(&self) -> Option<impl Iterator<Item = Wait>> {
-        // The kernel starts over when the thread at which it stands has ended.
-        let entries = self.waits.as_ref()?.iter().take(8 * MAX_THREADS as usize);
-        Some(entries.flatten().map(|(_, words)| bytemuck::must_cast(words)))
+        let buckets = self.waits.as_ref()?.as_ptr().cast::<Bucket>();
+        Some((0..THREAD_BUCKETS as usize * THREAD_WAYS).filter_map(move |index| {
+            let (bucket, way) = (buckets.wrapping_add(index / THREAD_WAYS), index % THREAD_WAYS);
+            // SAFETY: the bucket lies in the mapping, and any bytes are valid.
+            let (task, wait) = unsafe {
+                (
+                    (&raw const (*bucket).tasks[way]).read_volatile(),
+                    &raw const (*bucket).entries[way].wait,
+                )
+            };
+            // SAFETY: as above.
+            let read = || unsafe { wait.read_volatile() };
+            // A wait that begins meanwhile could mix with the one before. It is too new to matter.
+            let (first, second) = (task != 0).then(|| (read(), read()))?;
+            Some(if first.start == second.start { first } else { Wait { start: 0, ..second } })
+        }))
     }
 }

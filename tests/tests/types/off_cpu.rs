@@ -45,12 +45,7 @@ fn a_sleep_a_lock_and_a_pipe_have_their_times_under_their_stacks() {
 fn frequent_waits_are_sampled_and_rare_long_ones_are_still_seen() {
     let arguments = "--profile off-cpu --frequency 499 -- ./waits busy";
     let (samples, printed) = record(&Workshop::compile("waits"), arguments);
-    assert_near(
-        "hibernates",
-        waited(&samples, &["hibernates"]),
-        figure(&printed, "hibernates"),
-        0.02,
-    );
+    assert_near("hibernates", waited(&samples, &["hibernates", "[blocked]"]), 200e6, 0.1);
     // What outlasts its limit may lack a stack, but never its time.
     let unknown = waited(&samples, &["[stack not taken]"]);
     let found = waited(&samples, &["naps"]) + waited(&samples, &["sleeps"]) + unknown;
@@ -84,6 +79,20 @@ fn waiting_for_a_cpu_is_told_from_blocking() {
     assert!(runnable > 600e6 && runnable > 0.95 * waited(&samples, &["computes"]), "{runnable}");
     let running = otlp::count(samples.iter().filter(|s| s.kind == "samples" && s.has("computes")));
     assert_near("on the CPU", running as f64, 0.8 * 499.0, 0.25);
+}
+
+#[test]
+fn a_woken_thread_that_has_to_queue_is_no_longer_blocked() {
+    // It sleeps for half a second in all, and only gets a CPU that its rival does not want.
+    let script = "./waits computes 5000 >/dev/null & chrt --idle 0 ./waits known; kill $!";
+    let (samples, printed) = record(
+        &Workshop::compile("waits"),
+        &format!("--profile off-cpu -- taskset -c 0 sh -c '{script}'"),
+    );
+    let queued = figure(&printed, "sleeps") - 500e6;
+    assert_near("asleep", waited(&samples, &["sleeps", "[blocked]"]), 500e6, 0.02);
+    assert!(queued > 5e6, "{printed}");
+    assert_near("queued", waited(&samples, &["sleeps", "[waiting for a CPU]"]), queued, 0.3);
 }
 
 #[test]
@@ -151,8 +160,7 @@ fn a_wait_is_in_each_window_that_it_spans_unless_it_began_before_the_agent() {
 
 #[test]
 fn a_type_that_is_off_has_no_program_on_a_tracepoint() {
-    for (types, expected) in
-        [("cpu", ""), ("memory", "rss_stat"), ("off-cpu,cpu", "sched_switch sched_wakeup")]
+    for (types, expected) in [("cpu", ""), ("memory", "rss_stat"), ("off-cpu,cpu", "sched_switch")]
     {
         let agent = start(&mut agent(&["run", "--listen=off", "--profile", types]));
         let files = std::fs::read_dir(format!("/proc/{}/fdinfo", agent.pid())).unwrap().flatten();

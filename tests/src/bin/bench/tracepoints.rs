@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 /// For the agent to learn the rules of the workload's stacks.
 const WARM_UP: Duration = Duration::from_millis(500);
-/// As long as a window, so that each measurement holds one export.
+/// It lies before the first export, whose cost the scenarios measure.
 const LENGTH: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
@@ -74,7 +74,7 @@ pub fn report(works: &[Work], profiles: &[String], runs: u32) {
             start.elapsed().as_nanos() as f64 / (count() - before) as f64
         };
         for profile in profiles {
-            let options = ["run", "--listen=off", "--interval=500ms", "--profile", profile];
+            let options = ["run", "--listen=off", "--profile", profile];
             // The machine's speed drifts, so each run is held against those just before and after it.
             let (mut alone, mut added) = (vec![measure()], Vec::new());
             for run in 0..runs as usize {
