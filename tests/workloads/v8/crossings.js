@@ -33,6 +33,11 @@ function inRegExp() {
   return /(a|b)*?c$/y.test(text);
 }
 
+// The runtime calls this expression itself, again for each match.
+function inRegExpOfRuntime() {
+  return text.replace(/(a|b){200}/g, "");
+}
+
 // (import "host" "call" (func $call))
 // (func (export "run") (param $n i32) (loop (br_if 0 (local.tee $n (i32.sub (local.get $n) 1)))) (call $call))
 const MODULE = [
@@ -74,7 +79,9 @@ const wide = vm.runInThisContext(source, { filename: "wide.js", lineOffset: 100 
 if (isMainThread) {
   const generator = generate();
   const resume = () => generator.next();
-  [throughBuiltin, throughCpp, inRegExp, throughWebAssembly, resume].forEach(repeat);
+  [throughBuiltin, throughCpp, inRegExp, inRegExpOfRuntime, throughWebAssembly, resume].forEach(
+    repeat,
+  );
   repeat(() => wide(burn));
   afterAwait().then(() => new Worker(__filename, { argv: process.argv.slice(2) }));
 } else {

@@ -6,8 +6,9 @@ use crate::step::{Cursor, Thread};
 
 /// Of the first instruction of a function.
 pub const CODE_ALIGNMENT: u64 = 32;
-/// What the frame through which C++ enters keeps above its return address: 18 registers.
+/// The frames that C++ calls keep its registers above their return address.
 pub const ABOVE_ENTRY_FRAME: u64 = 18 * 8;
+pub const ABOVE_REGEXP_FRAME: u64 = 10 * 8;
 
 pub const BYTECODE: u8 = 20;
 pub const BYTECODE_OFFSET: u8 = 19;

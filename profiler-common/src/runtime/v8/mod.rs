@@ -224,6 +224,8 @@ impl<T: Thread> Visit<'_, T> {
             }
             if marker == layout.entry.into() || marker == layout.construct_entry.into() {
                 caller.sp = caller.sp.wrapping_add(machine::ABOVE_ENTRY_FRAME);
+            } else if marker == layout.regexp.into() {
+                caller.sp = caller.sp.wrapping_add(machine::ABOVE_REGEXP_FRAME);
             }
             return Ok(caller);
         }

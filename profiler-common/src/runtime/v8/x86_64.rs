@@ -5,8 +5,9 @@ use crate::step::{Cursor, Thread};
 
 /// Of the first instruction of a function.
 pub const CODE_ALIGNMENT: u64 = 64;
-/// What the frame through which C++ enters keeps above its return address.
+/// What the frames that C++ calls keep above their return address.
 pub const ABOVE_ENTRY_FRAME: u64 = 0;
+pub const ABOVE_REGEXP_FRAME: u64 = 0;
 
 pub const BYTECODE: u8 = 12;
 pub const BYTECODE_OFFSET: u8 = 9;

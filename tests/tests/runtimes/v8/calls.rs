@@ -138,7 +138,9 @@ fn stacks_cross_builtins_cpp_webassembly_and_threads() {
         assert_in_order(&["_start", "resume", "Builtins_GeneratorPrototypeNext", "generate"]);
         assert_in_order(&["_start", "Builtins_RunMicrotasks", "afterAwait"]);
         assert_in_order(&["Worker::Run", "Module._compile", "inWorker"]);
-        profile.assert_most(3, 0.5, |s| s.has("inRegExp"), |s| s.has("[RegExp]"));
+        for function in ["inRegExp", "inRegExpOfRuntime"] {
+            profile.assert_most(3, 0.5, |s| s.has(function), |s| s.has("[RegExp]"));
+        }
         let wide = ("größe世界".to_owned(), "wide.js".to_owned(), 100 + 4 * 600 + 1);
         profile.assert_most(3, 1.0, |s| s.has(&wide.0), |s| javascript(s).contains(&&wide));
     }

@@ -51,6 +51,8 @@ fn assert_calls_in(kernel: &str, architecture: &str) {
     recording.assert_all(5, with("revive"), |s| s.has("throughCpp") && s.has("node::Start"));
     recording.assert_all(5, with("fromWebAssembly"), |s| s.has("[WebAssembly]") && s.has("repeat"));
     recording.assert_all(5, with("[RegExp]"), |s| s.has("node::Start") || s.has("start_thread"));
+    recording.assert_all(5, with("inRegExpOfRuntime"), |s| s.has("node::Start"));
+    assert!(recording.count(|s| s.has("[RegExp]") && s.is_cut()) <= 2, "{recording}");
     recording.assert_all(5, with("inWorker"), |s| s.has("node::worker::Worker::Run"));
     let is_gate = |function: &&str| function.starts_with("gate");
     recording.assert_all(
