@@ -16,7 +16,7 @@ function below(isLast) {
 
 /** @param {boolean} isLast */
 function first(isLast) {
-  below(isLast); // first calls
+  below(isLast); // @first
   return 1;
 }
 
@@ -27,7 +27,7 @@ function second() {
 
 /** @param {boolean} isLast */
 function outer(isLast) {
-  const one = first(isLast); // outer calls
+  const one = first(isLast); // @outer
   return one + second();
 }
 

@@ -1,17 +1,17 @@
-// Spends 70% of its time under `heavy` and 30% under `light`. The tests look for the comments.
+// Spends 70% of its time under `heavy` and 30% under `light`. The tests look for the marks.
 
 const { hasTime } = require("./budget.js");
 
 /** @param {number} value */
 function mix(value) {
-  return (Math.imul(value, 40503) + 1) % 1000003; // in mix
+  return (Math.imul(value, 40503) + 1) % 1000003; // @mix
 }
 
 /** @param {number} rounds */
 function spin(rounds) {
   let value = 1;
   for (let round = 0; round < rounds; round++) {
-    value = mix(value); // spin calls
+    value = mix(value); // @spin
   }
   return value;
 }
@@ -19,14 +19,14 @@ function spin(rounds) {
 /** @param {number} unit */
 function heavy(unit) {
   const rounds = 7 * unit;
-  return spin(rounds) + 1; // heavy calls
+  return spin(rounds) + 1; // @heavy
 }
 
 class Scale {
   /** @param {number} unit */
   light(unit) {
     const rounds = 3 * unit;
-    return spin(rounds) + 1; // light calls
+    return spin(rounds) + 1; // @light
   }
 }
 
@@ -36,10 +36,10 @@ const main = () => {
   while (hasTime()) {
     // Rounds of one length could keep step with the samples.
     const unit = 500 + Math.floor(1000 * Math.random());
-    sum ^= heavy(unit); // main calls heavy
-    sum ^= scale.light(unit); // main calls light
+    sum ^= heavy(unit); // @main-heavy
+    sum ^= scale.light(unit); // @main-light
   }
   return sum;
 };
 
-main(); // the top calls
+main(); // @top

@@ -3,7 +3,7 @@
 const { hasTime } = require("./budget.js");
 
 const body = "value = (value * 3 + 1) % 1009;".repeat(200);
-const parts = Array.from({ length: 500 }, (_, number) =>
+const parts = Array.from({ length: 1500 }, (_, number) =>
   new Function(`return function part${number}(value) { ${body} return value; }`)(),
 );
 

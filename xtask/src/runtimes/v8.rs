@@ -11,6 +11,7 @@ pub const TABLE: &str = "profiler-agent/src/runtime/v8/bytecode_sizes.rs";
 
 /// Each with the number in the name of its library.
 const RELEASES: [(u32, u32); 3] = [(20, 115), (22, 127), (24, 137)];
+const UNSUPPORTED: u32 = 18;
 /// The real programs, and what checks the workloads.
 const PACKAGES: [&str; 5] = [
     "typescript@5.9.3",
@@ -23,6 +24,7 @@ const SIZES: &str = "_ZN2v88internal11interpreter9Bytecodes14kBytecodeSizesE";
 
 pub fn install(sh: &Shell) -> Result<()> {
     RELEASES.iter().try_for_each(|(release, _)| node(sh, *release).map(drop))?;
+    node(sh, UNSUPPORTED)?;
     packages(sh).map(drop)
 }
 

@@ -169,3 +169,45 @@ impl Opcodes {
         Some(decoded)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::runtime::v8::metadata::Release;
+
+    #[test]
+    fn a_wide_bytecode_counts_with_its_prefix() {
+        let sizes = ["1112", "1113"];
+        let (lengths, bytecode) = ([20, 5, 0x81, 1, 7], [3, 9, 0, 3, 9, 9, 2]);
+        let at = |offset| bytecode_of_baseline(&lengths, &bytecode, sizes, offset);
+        let expected = [None, Some(0), Some(0), Some(2), Some(2), Some(6), None];
+        assert_eq!([19, 20, 24, 25, 153, 154, 161].map(at), expected);
+    }
+
+    #[test]
+    fn a_translation_repeats_parts_of_an_earlier_one() {
+        let opcodes = Opcodes { operands: b"221111", begin: 2 };
+        // Each has two frames with a value between. The second takes all but its last from the first.
+        let translations = [2, 0, 0, 8, 2, 4, 9, 1, 1, 6, 2, 10, 8, 1, 20, 4];
+        assert_eq!(opcodes.frames(&translations, 0), Some(vec![(1, 4), (3, 0)]));
+        assert_eq!(opcodes.frames(&translations, 10), Some(vec![(1, 4), (2, 10)]));
+    }
+
+    #[test]
+    fn any_bytes_can_be_decoded() {
+        let (mut random, release) = (fastrand::Rng::with_seed(8), Release::of([13, 6]).unwrap());
+        for _ in 0..20_000 {
+            let (length, limit) = (random.usize(..60), [15, 50, 255][random.usize(..3)]);
+            let mut byte = || if random.u8(..8) == 0 { 0xff } else { random.u8(..=limit) };
+            let bytes: Vec<_> = std::iter::repeat_with(&mut byte).take(length).collect();
+            let offset = random.u32(..) >> random.u32(..32);
+            source_position(&bytes, offset);
+            let at = bytecode_of_baseline(&bytes, &bytes, release.bytecode_sizes, offset);
+            assert!(at.is_none_or(|at| (at as usize) < length));
+            release.translations.as_ref().unwrap().frames(&bytes, offset as usize % 64);
+            if let Some(shape) = SafepointShape::new(random.u32(..), random.bool()) {
+                assert_eq!(shape.decode(&bytes).len(), length / shape.size());
+            }
+        }
+    }
+}

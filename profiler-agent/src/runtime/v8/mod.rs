@@ -103,3 +103,85 @@ fn locate(heap: &Heap, function: Function, position: Position) -> Option<Vec<Spo
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use bytemuck::{Pod, Zeroable};
+    use profiler_common::arch::Registers;
+    use profiler_common::runtime::{Walker, Whereabouts};
+    use profiler_common::step::{Cursor, Step, Thread};
+    use std::cell::RefCell;
+
+    const STACK: u64 = 0x7000_0000;
+
+    /// Memory that changes at each read, among the values that lead a walker furthest astray.
+    struct Chaos(RefCell<fastrand::Rng>, Registers);
+
+    impl Chaos {
+        fn word(&self) -> u64 {
+            let random = &mut *self.0.borrow_mut();
+            let near = STACK + 8 * random.u64(..64);
+            let words = [
+                near,
+                near,
+                near,
+                near + 1,
+                near + 1,
+                near + 1,
+                random.u64(..80),
+                random.u64(..80) << 32,
+                !random.u64(..9),
+                random.u64(..),
+            ];
+            words[random.usize(..words.len())]
+        }
+    }
+
+    impl Thread for Chaos {
+        const IS_LIVE: bool = true;
+
+        fn read(&self, address: u64) -> Option<u64> {
+            self.fetch(address)
+        }
+
+        fn fetch<T: Pod>(&self, _: u64) -> Option<T> {
+            let mut value = T::zeroed();
+            for part in bytemuck::bytes_of_mut(&mut value).chunks_mut(8) {
+                part.copy_from_slice(&self.word().to_le_bytes()[..part.len()]);
+            }
+            (self.0.borrow_mut().u8(..20) != 0).then_some(value)
+        }
+
+        fn registers(&self) -> &Registers {
+            &self.1
+        }
+
+        fn thread_pointer(&self) -> u64 {
+            0
+        }
+    }
+
+    #[test]
+    fn a_walk_through_any_memory_goes_up_the_stack_and_gives_frames_that_read_back() {
+        let layout = Layout { builtins_size: 100, bytecode: 54, wasm: 8, ..Layout::zeroed() };
+        let mut chaos = Chaos(fastrand::Rng::with_seed(8).into(), Registers::zeroed());
+        let mut functions = 0;
+        for round in 0..200_000 {
+            chaos.1 = chaos.fetch(0).unwrap_or(chaos.1);
+            let (mut cursor, mut step) = (Cursor::at_leaf(&chaos.1), Step::Caller);
+            let whereabouts = [Whereabouts::Generated, Whereabouts::Runtime(7)][round % 2];
+            while step == Step::Caller {
+                let (before, mut frame) = (cursor, RawFrame::NOTHING);
+                step = v8::V8::step(&layout, &mut cursor, whereabouts, &chaos, &mut frame);
+                let rise = cursor.stack_pointer().wrapping_sub(before.stack_pointer()) as i64;
+                assert!(step != Step::Caller || rise > 0 || rise == 0 && before.is_interrupted());
+                if frame.encoded().1 == 3 {
+                    assert_eq!(Frame::from(frame).raw(), frame);
+                    functions += 1;
+                }
+            }
+        }
+        assert!(functions > 500, "{functions}");
+    }
+}

@@ -2,7 +2,7 @@
 
 use super::*;
 use profiler_tests::assert_share;
-use profiler_tests::process::run;
+use profiler_tests::process::{Running, run};
 use profiler_tests::workload::v8::node;
 
 #[track_caller]
@@ -12,14 +12,14 @@ fn assert_split(profile: &Profile) {
     assert!(heavy + light >= 200, "{}", profile.story);
     assert_share(heavy, heavy + light, 0.7);
 
-    let script = Script::named("split.js");
+    let script = Script("split.js");
     for branch in ["heavy", "light"] {
         let expected = [
-            script.at("<anonymous>", "// the top calls"),
-            script.at("main", &format!("// main calls {branch}")),
-            script.at(branch, &format!("// {branch} calls")),
-            script.at("spin", "// spin calls"),
-            script.at("mix", "// in mix"),
+            script.at("<anonymous>", "top"),
+            script.at("main", &format!("main-{branch}")),
+            script.at(branch, branch),
+            script.at("spin", "spin"),
+            script.at("mix", "mix"),
         ];
         let wanted =
             |sample: &Sample| sample.has(branch) && sample.has("mix") && !sample.has(STAND_IN);
@@ -90,9 +90,9 @@ fn a_stripped_node_in_a_container_has_its_builtins_copied() {
 
 #[test]
 fn frames_that_are_half_built_give_no_wrong_call() {
-    let script = Script::named("ladder.js");
+    let script = Script("ladder.js");
     let calls: Vec<_> =
-        (0..6).map(|n| script.at(&format!("rung{n}"), &format!("rung{n} calls"))).collect();
+        (0..6).map(|n| script.at(&format!("rung{n}"), &format!("rung{n}"))).collect();
     let rungs = |sample: &Sample| -> Vec<Line> {
         javascript(sample).into_iter().filter(|line| line.0.starts_with("rung")).cloned().collect()
     };
@@ -148,8 +148,8 @@ fn stacks_cross_builtins_cpp_webassembly_and_threads() {
 
 #[test]
 fn a_deoptimized_caller_keeps_its_inlined_calls() {
-    let script = Script::named("deoptimized.js");
-    let expected = [script.at("outer", "// outer calls"), script.at("first", "// first calls")];
+    let script = Script("deoptimized.js");
+    let expected = [script.at("outer", "outer"), script.at("first", "first")];
     let turbofan = RELEASES.map(|release| (release, "OptimizeFunctionOnNextCall"));
     for (release, call) in turbofan.into_iter().chain([(24, "OptimizeMaglevOnNextCall")]) {
         let node = node(release);
@@ -162,5 +162,37 @@ fn a_deoptimized_caller_keeps_its_inlined_calls() {
             |s| has_calls(s, "below;hasTime") && !s.has(STAND_IN),
             |s| script.frames(s)[1..3].iter().copied().eq(&expected) && is_inlined(s, "first"),
         );
+    }
+}
+
+#[test]
+fn much_code_is_still_walked_in_the_kernel() {
+    let profile = Profile::record(&format!("{} {BASELINE} $SRC/v8/sprawl.js 2500", node(20)));
+    assert!(profile.counts.copied < profile.counts.samples / 3, "{}", profile.story);
+    let in_part = |sample: &Sample| sample.functions().iter().any(|name| name.starts_with("part"));
+    profile.assert_most(500, 0.95, in_part, |sample| sample.has("Builtins_ArrayReduce"));
+}
+
+#[test]
+fn an_unknown_release_keeps_its_native_stack_and_is_reported() {
+    let refusal = "V8 10.2 is not supported";
+    let profile = Profile::record(&format!("{} $SRC/v8/split.js 200", node(18)));
+    assert!(profile.story.contains(refusal), "{}", profile.story);
+    profile.assert_most(
+        100,
+        0.9,
+        |_| true,
+        |sample| javascript(sample).is_empty() && sample.functions().len() > 2,
+    );
+
+    let workshop = Workshop::build("");
+    for (release, expected) in [(18, refusal), (24, "runtime: Node 24 (V8 13.6)")] {
+        let script =
+            format!("exec {} -e 'console.log(`ready`); setInterval(Date, 1e6)'", node(release));
+        let idle = Running::start(&mut workshop.command(&script));
+        idle.wait_for("ready");
+        let report =
+            run(&mut workshop.command(&format!("$TEST_AGENT doctor --pid {}", idle.pid())));
+        assert!(report.contains(expected), "{report}");
     }
 }

@@ -6,6 +6,7 @@ mod real;
 mod untrusted;
 
 use profiler_tests::agent::Counts;
+use profiler_tests::marks::{lines_of, marked_line};
 use profiler_tests::otlp::{self, Line, Sample};
 use profiler_tests::process::Running;
 use profiler_tests::workload::{Workshop, sources};
@@ -88,8 +89,7 @@ impl Profile {
 
 /// The frames of JavaScript, from the root to the leaf.
 fn javascript(sample: &Sample) -> Vec<&Line> {
-    let own = sample.locations.iter().filter(|location| location.frame_type == "v8js");
-    own.flat_map(|location| &location.lines).rev().collect()
+    lines_of(sample, "v8js")
 }
 
 /// Whether a stack has these functions, joined by `;`, one right after the other.
@@ -97,24 +97,20 @@ fn has_calls(sample: &Sample, calls: &str) -> bool {
     format!(";{};", sample.functions().join(";")).contains(&format!(";{calls};"))
 }
 
-struct Script {
-    path: String,
-    text: String,
-}
+/// A workload, by its name.
+struct Script(&'static str);
 
 impl Script {
-    fn named(name: &str) -> Self {
-        let path = sources().join("v8").join(name);
-        Self { text: std::fs::read_to_string(&path).unwrap(), path: path.to_str().unwrap().into() }
+    fn path(&self) -> String {
+        sources().join("v8").join(self.0).to_str().unwrap().into()
     }
 
-    /// A function at the first line that has a text.
-    fn at(&self, function: &str, text: &str) -> Line {
-        let index = self.text.lines().position(|line| line.contains(text)).unwrap();
-        (function.into(), self.path.clone(), index as i64 + 1)
+    fn at(&self, function: &str, mark: &str) -> Line {
+        (function.into(), self.path(), marked_line(&self.path(), mark))
     }
 
     fn frames<'a>(&self, sample: &'a Sample) -> Vec<&'a Line> {
-        javascript(sample).into_iter().filter(|(_, file, _)| *file == self.path).collect()
+        let path = self.path();
+        javascript(sample).into_iter().filter(|(_, file, _)| *file == path).collect()
     }
 }

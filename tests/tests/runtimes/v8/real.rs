@@ -1,17 +1,22 @@
 //! Real programs, against V8's own profiler in the same run.
 
 use super::*;
+use profiler_tests::marks::assert_same_hottest;
 use profiler_tests::otlp::Location;
 use profiler_tests::workload::v8::{express, node, typescript};
 use serde_json::Value;
 use std::collections::HashMap;
 
-/// Samples by the function that was running, which goes by its name and its file.
-type Tally = HashMap<(String, String), f64>;
+/// Samples by the function that was running.
+type Tally = HashMap<String, u64>;
 
-fn key(function: &str, file: &str) -> (String, String) {
+/// V8 goes by the clock on the wall, and so counts the waits in Node's own modules too.
+fn add(tally: &mut Tally, function: &str, file: &str, samples: usize) {
     let function = if function.is_empty() { "<anonymous>" } else { function };
-    (function.into(), file.trim_start_matches("file://").into())
+    if !file.starts_with("node:") {
+        let key = format!("{function} {}", file.rsplit('/').next().unwrap());
+        *tally.entry(key).or_default() += samples as u64;
+    }
 }
 
 /// The builtins that mostly do their work with no frame: inline caches, and the steps of a call.
@@ -38,57 +43,33 @@ fn tally_ours(profile: &Profile) -> Tally {
             other => other.map(|(_, location)| &location.lines[0]),
         };
         if let Some((function, file, _)) = line {
-            *tally.entry(key(function, file)).or_default() += sample.times.len() as f64;
+            add(&mut tally, function, file, sample.times.len());
         }
     }
     tally
 }
 
-fn tally_theirs(profile: &Value) -> Tally {
+fn tally_theirs(profile: &Value, tally: &mut Tally) {
     let nodes = profile["nodes"].as_array().unwrap();
-    let by_id: HashMap<_, _> = nodes.iter().map(|node| (node["id"].as_u64(), node)).collect();
+
     let children = |node: &Value| node["children"].as_array().cloned().unwrap_or_default();
     let parents =
         nodes.iter().flat_map(|node| children(node).into_iter().map(move |id| (id.as_u64(), node)));
     let parents: HashMap<_, _> = parents.collect();
-    let mut tally = Tally::new();
-    for id in profile["samples"].as_array().unwrap() {
-        let mut callers = std::iter::successors(Some(by_id[&id.as_u64()]), |node| {
-            parents.get(&node["id"].as_u64()).copied()
-        });
+    // Its list of samples also has one for each deoptimization.
+    for leaf in nodes {
+        let mut callers =
+            std::iter::successors(Some(leaf), |node| parents.get(&node["id"].as_u64()).copied());
         if let Some(node) = callers.find(|node| node["callFrame"]["url"] != "") {
             let text = |field| node["callFrame"][field].as_str().unwrap();
-            *tally.entry(key(text("functionName"), text("url"))).or_default() += 1.0;
+            add(
+                tally,
+                text("functionName"),
+                text("url"),
+                leaf["hitCount"].as_u64().unwrap() as usize,
+            );
         }
     }
-    tally
-}
-
-/// Each of the ten hottest functions of either has the same share in the other, within four standard
-/// errors and a quarter.
-#[track_caller]
-fn assert_agreement(ours: &Tally, theirs: &Tally) {
-    let hottest = |tally: &Tally| {
-        let mut keys: Vec<_> = tally.keys().cloned().collect();
-        keys.sort_by(|one, other| tally[other].total_cmp(&tally[one]));
-        keys[..10].to_vec()
-    };
-    let (mut keys, their_keys) = (hottest(ours), hottest(theirs));
-    eprintln!(
-        "{} of the ten hottest are the same",
-        keys.iter().filter(|k| their_keys.contains(k)).count()
-    );
-    keys.extend(their_keys.iter().filter(|key| !keys.contains(key)).cloned().collect::<Vec<_>>());
-    let differs = |key: &&(String, String)| {
-        let [(our, our_error), (their, their_error)] = [ours, theirs].map(|tally| {
-            let (count, all) =
-                (tally.get(*key).copied().unwrap_or(0.0), tally.values().sum::<f64>());
-            (count / all, count.sqrt() / all)
-        });
-        eprintln!("{:5.2}% {:5.2}% {}", 100.0 * our, 100.0 * their, key.0);
-        (our - their).abs() > 4.0 * our_error.hypot(their_error) + 0.25 * our.max(their)
-    };
-    assert_eq!(keys.iter().filter(differs).collect::<Vec<_>>(), [] as [&(String, String); 0]);
 }
 
 fn compare(script: impl Fn(&str) -> String, runs: u32) {
@@ -107,16 +88,9 @@ fn compare(script: impl Fn(&str) -> String, runs: u32) {
         for file in std::fs::read_dir(workshop.path("theirs")).unwrap() {
             let json =
                 serde_json::from_slice(&std::fs::read(file.unwrap().path()).unwrap()).unwrap();
-            tally_theirs(&json)
-                .into_iter()
-                .for_each(|(key, count)| *theirs.entry(key).or_default() += count);
+            tally_theirs(&json, &mut theirs);
         }
-        // V8 goes by the clock on the wall, so it counts the waits in Node's own modules too.
-        let [ours, theirs] = [tally_ours(&profile), theirs].map(|mut tally| {
-            tally.retain(|(_, file), _| !file.starts_with("node:"));
-            tally
-        });
-        assert_agreement(&ours, &theirs);
+        assert_same_hottest(&tally_ours(&profile), &theirs);
     }
 }
 
