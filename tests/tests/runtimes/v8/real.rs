@@ -7,6 +7,10 @@ use profiler_tests::workload::v8::{express, node, typescript};
 use serde_json::Value;
 use std::collections::HashMap;
 
+/// V8's profiler cannot see what Maglev has inlined.
+const FLAGS: &str =
+    "--cpu-prof --cpu-prof-interval=1100 --cpu-prof-dir=theirs --no-maglev-inlining";
+
 /// Samples by the function that was running.
 type Tally = HashMap<String, u64>;
 
@@ -75,10 +79,7 @@ fn tally_theirs(profile: &Value, tally: &mut Tally) {
 fn compare(script: impl Fn(&str) -> String, runs: u32) {
     for release in RELEASES {
         let workshop = Workshop::build("");
-        let script = script(&format!(
-            "{} --cpu-prof --cpu-prof-interval=1100 --cpu-prof-dir=theirs",
-            node(release)
-        ));
+        let script = script(&format!("{} {FLAGS}", node(release)));
         let profile =
             Profile::record_in(&workshop, &format!("for run in $(seq {runs}); do {script}; done"));
         let unnamed = profile.count(|sample| sample.has(STAND_IN));

@@ -61,7 +61,7 @@ fn endless_new_code_does_not_grow_the_agent() {
             churn.let_run(1.0);
             usage::memory(agent.pid(), &others).0 as f64 / MIB
         });
-        held.fold(0.0, f64::max)
+        held.inspect(|held| eprint!("{held:.1} ")).fold(0.0, f64::max)
     };
     let (early, late) = (most_held(25), most_held(45));
     agent.stop(Signal::TERM);
