@@ -72,14 +72,11 @@ fn the_node_of_the_system_is_read_too() {
 /// Without `/proc`, V8 cannot find its file to map it again. That is also so on many overlay mounts.
 #[test]
 fn a_stripped_node_in_a_container_has_its_builtins_copied() {
-    let workshop = Workshop::build(
-        "from=$TEST_RUNTIMES/nodejs-20; mkdir lib proc; cp $from/bin/node .; ln -s $from/lib/*.so* lib
-        rm lib/libnode.so.115; strip $from/lib/libnode.so.115 -o lib/libnode.so.115",
-    );
+    let workshop = stripped_node(20);
     for tier in [INTERPRETER, TURBOFAN] {
         let node = format!("LD_LIBRARY_PATH=/mnt/lib /mnt/node --max-old-space-size=4096 {tier}");
         let script = format!(
-            r#"unshare --mount --pid --fork sh -ec 'mount --bind . /mnt; mount -t proc proc proc
+            r#"unshare --mount --pid --fork sh -ec 'mount --bind . /mnt; mkdir -p proc; mount -t proc proc proc
             mount -t tmpfs none /proc; {node} -p "fs.readFileSync(\"proc/self/maps\") + 0" >maps
             {node} $SRC/v8/split.js 500'"#
         );

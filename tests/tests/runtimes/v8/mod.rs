@@ -25,6 +25,14 @@ fn tiers(release: u32) -> impl Iterator<Item = &'static str> {
     [INTERPRETER, BASELINE, TURBOFAN].into_iter().chain((release >= 24).then_some(MAGLEV))
 }
 
+/// Has `node` and, in `lib`, its libraries, of which its own is stripped.
+fn stripped_node(release: u32) -> Workshop {
+    Workshop::build(&format!(
+        "from=$TEST_RUNTIMES/nodejs-{release}; mkdir lib; cp $from/bin/node .; ln -s $from/lib/*.so* lib
+        own=$(echo lib/libnode.so.*); rm $own; strip $from/$own -o $own"
+    ))
+}
+
 struct Profile {
     samples: Vec<Sample>,
     counts: Counts,
