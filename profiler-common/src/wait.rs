@@ -29,6 +29,8 @@ pub struct Bucket {
 pub struct Followed {
     pub wait: Wait,
     pub kernel_stack: u64,
+    /// Where it last blocked.
+    pub place: u64,
     pub when_sampled: Accounts,
 }
 

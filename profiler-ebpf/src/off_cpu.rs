@@ -1,6 +1,6 @@
 //! Follows the waits of threads through the scheduler. `profiler_common::wait` tells how they count.
 
-use crate::maps::{PLACES, SAMPLES, STATE, Scratch, WAITS, now, scratch, setting};
+use crate::maps::{PLACES, SAMPLES, STATE, WAITS, now, scratch, setting};
 use crate::pace::{Pace, draw, random};
 use crate::sample::{self, count_lost};
 use crate::task::{Task, read};
@@ -21,6 +21,8 @@ const TICK: u64 = 1024;
 const LONGEST_GAP: u32 = 1 << 22;
 /// A wait's limit, in mean gaps.
 const PATIENCE: u64 = 8;
+/// With a shorter mean gap, a thread is taken to stop where it did last: to look would slow it by 1%.
+const HURRIED: u64 = 10_000;
 /// A wait without a stack is always reported if it outlasts its limit by so many nanoseconds.
 const NOTABLE: u64 = 20_000_000;
 
@@ -68,8 +70,8 @@ fn forget(task: Task) -> Option<()> {
     Some(())
 }
 
-/// What comes before and after the sample is in global functions. So the verifier has one way to the
-/// sampling routine, and that has all of the stack.
+/// A call costs as much as all else that most switches need, so that part makes none. The rare parts are
+/// global functions, which leave the sampling routine the stack.
 #[inline(always)]
 pub fn switch<const UNWIND: bool>(context: &RawTracePointContext) {
     let state = match setting!(offsets.task_state) {
@@ -77,37 +79,41 @@ pub fn switch<const UNWIND: bool>(context: &RawTracePointContext) {
         0 => unsafe { context.as_ptr().cast::<u64>().add(3).read_volatile() as u32 },
         offset => read(context.arg(1), offset).unwrap_or(TASK_RUNNING),
     };
-    if note_switch(context.arg(0), context.arg(1), context.arg(2), state) != 0 {
+    if note_switch(context, state) {
         begin_sampled(sample::take::<UNWIND, OFF_CPU>(context, 0).is_some().into());
     }
 }
 
-/// Returns 1 if the stack of the running task is to be taken.
-#[unsafe(no_mangle)]
-#[inline(never)]
-extern "C" fn note_switch(is_preempted: u64, running: u64, next: u64, state: u32) -> u32 {
-    let (time, Some(scratch)) = (now(), scratch(OFF_CPU)) else { return 0 };
-    if let Some(entry) = entry_of(Task(next)).filter(|entry| entry.wait.start != 0) {
-        end(entry, Task(next), scratch, time);
+/// Returns whether the stack of the running task is to be taken.
+#[inline(always)]
+fn note_switch(context: &RawTracePointContext, state: u32) -> bool {
+    let (time, next) = (now(), context.arg(2));
+    if let Some(Followed { wait, .. }) = entry_of(Task(next)).filter(|entry| entry.wait.start != 0)
+    {
+        if wait.weight != 0 || time > wait.limit {
+            report_wait(next, time);
+        }
+        // The agent must find a wait either here or in the ring.
+        core::hint::black_box(wait).start = 0;
     }
+    let task = Task(context.arg(1));
     if state & TASK_DEAD != 0 {
-        forget(Task(running));
-        return 0;
+        forget(task);
+        return false;
     }
-    let is_runnable = is_preempted as u8 != 0 || state == TASK_RUNNING;
-    (stop(Task(running), is_runnable, scratch, time) == Some(true)).into()
+    let is_runnable = context.arg::<u64>(0) as u8 != 0 || state == TASK_RUNNING;
+    stop(task, is_runnable, time) == Some(true)
 }
 
-#[inline(always)]
-fn end(
-    Followed { wait, when_sampled, .. }: &mut Followed,
-    task: Task,
-    scratch: &mut Scratch,
-    time: u64,
-) {
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn report_wait(task: u64, time: u64) -> u32 {
+    let task = Task(task);
+    let (Some(entry), Some(scratch)) = (entry_of(task), scratch(OFF_CPU)) else { return 0 };
+    let Followed { wait, when_sampled, .. } = entry;
     if wait.weight == 0 {
         let late = time.saturating_sub(wait.limit);
-        wait.late_weight = if late > 0 { draw(random(scratch, time), late, NOTABLE) } else { 0 };
+        wait.late_weight = draw(random(scratch, time), late, NOTABLE);
     }
     if wait.late_weight != 0 {
         let present = task.accounts();
@@ -124,21 +130,25 @@ fn end(
             count_lost(OFF_CPU);
         }
     }
-    // The agent must find a wait either here or in the ring.
-    core::hint::black_box(wait).start = 0;
+    0
 }
 
 /// Returns whether the wait is sampled. If not, it has begun.
 #[inline(always)]
-fn stop(task: Task, is_runnable: bool, scratch: &mut Scratch, time: u64) -> Option<bool> {
-    let entry = entry_of(task);
+fn stop(task: Task, is_runnable: bool, time: u64) -> Option<bool> {
+    let (mut entry, scratch) = (entry_of(task), scratch(OFF_CPU)?);
     if entry.is_none() && Task::is_idle() {
         return None;
     }
     let is_throttled = is_runnable && task.is_throttled();
-    let place = match &entry {
+    let place = match &mut entry {
         _ if is_runnable => is_throttled.into(),
-        Some(entry) => user_place(entry.kernel_stack)?,
+        Some(Followed { wait, place, kernel_stack, .. }) => {
+            if wait.limit.wrapping_sub(time) >= PATIENCE * HURRIED {
+                *place = user_place(*kernel_stack)?;
+            }
+            *place
+        }
         None => user_place(task.kernel_stack()?)?,
     };
     let (mean_gap, pace) = (note_stop(task.0 ^ place, time)?, Pace::at(time)?);
@@ -182,7 +192,7 @@ extern "C" fn begin_sampled(is_sent: u32) -> u32 {
             return count_lost(OFF_CPU);
         };
         *key = task.0;
-        let Followed { wait, kernel_stack, when_sampled } = core::hint::black_box(entry);
+        let Followed { wait, kernel_stack, when_sampled, .. } = core::hint::black_box(entry);
         (*kernel_stack, *when_sampled) = (task.kernel_stack()?, task.accounts());
         (wait.kind, wait.tid, wait.sampled_at) =
             (record::WAIT, scratch.sample.tid, scratch.sample.time);

@@ -32,7 +32,8 @@ WAITER(sleeps, usleep(microseconds))
 WAITER(takes_lock, pthread_mutex_lock(&lock))
 WAITER(reads_pipe, if (read(ends[0], &microseconds, 1) != 1) abort())
 WAITER(naps, usleep(microseconds))
-WAITER(hibernates, sleep(microseconds / 1000000); usleep(microseconds % 1000000))
+// With a larger frame, it stops at another place than the others.
+WAITER(hibernates, volatile int room[64] = {microseconds}; usleep(room[0]))
 WAITER(computes, SPIN(microseconds / 1000))
 
 static void *partner(void *unused) {

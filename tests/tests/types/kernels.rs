@@ -31,7 +31,7 @@ fn check(kernel: &str, compiler: &str) {
         let found = total(function, "[blocked]") + total(function, "CPU]");
         assert_near(function, found, figure(&stdout, function), 0.1);
     }
-    assert!(total("sleeps", "CPU]") > 0.0, "{folded}");
+    assert!(total("takes_lock", "CPU]") + total("reads_pipe", "CPU]") > 0.0, "{folded}");
     assert_near("large", total("large", "_[k]"), 96.0 * MIB, 0.1);
     assert_near("small", total("small", "_[k]"), 32.0 * MIB, 0.1);
     assert!(total("computes", "[throttled]") > 400e6, "{folded}");
