@@ -4,7 +4,7 @@ use super::*;
 use profiler_tests::agent::{FAST, Recorder, Stack, agent, start};
 use profiler_tests::process::Signal;
 use profiler_tests::receiver::Receiver;
-use profiler_tests::usage::{self, MIB, Others};
+
 use profiler_tests::workload::CC;
 use profiler_tests::workload::v8::node;
 
@@ -50,20 +50,32 @@ fn code_that_is_freed_and_moved_never_takes_another_name() {
 #[test]
 #[ignore = "slow: compiles for a minute"]
 fn endless_new_code_does_not_grow_the_agent() {
-    let (receiver, others) = (Receiver::start(0), Others::now());
-    let options = ["run", "--frequency=999", "--interval=2s", "--otlp-endpoint", &receiver.url()];
+    let receiver = Receiver::start(0);
+    let options = [
+        "run",
+        "--frequency=2999",
+        "--cpu-limit=100",
+        "--interval=1s",
+        "--otlp-endpoint",
+        &receiver.url(),
+    ];
     let agent = start(&mut agent(&options));
-    let workshop = Workshop::build("");
-    let churn =
-        Running::start(&mut workshop.command(&format!("exec {} $SRC/v8/churn.js 1e9", node(24))));
+    // With its symbols, the names of Node's own code would grow for a long time.
+    let workshop = stripped_node(24);
+    let churn = Running::start(
+        &mut workshop.command("LD_LIBRARY_PATH=lib exec ./node $SRC/v8/churn.js 1e9"),
+    );
+    // Its pages of files come and go with the other processes that share them.
     let most_held = |seconds| {
         let held = (0..seconds).map(|_| {
             churn.let_run(1.0);
-            usage::memory(agent.pid(), &others).0 as f64 / MIB
+            let status = procfs::process::Process::new(agent.pid() as i32).unwrap().status();
+            status.unwrap().rssanon.unwrap() as f64 / 1024.0
         });
         held.inspect(|held| eprint!("{held:.1} ")).fold(0.0, f64::max)
     };
-    let (early, late) = (most_held(25), most_held(45));
+    // The first part is long enough to fill the cache of names.
+    let (early, late) = (most_held(30), most_held(30));
     agent.stop(Signal::TERM);
     let samples = otlp::all_samples(&receiver.requests());
     let names = samples.iter().flat_map(Sample::functions).filter(|name| name.starts_with("outer"));
