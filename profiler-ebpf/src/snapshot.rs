@@ -32,7 +32,7 @@ fn wants_process(sample: &Sample, in_table: u64) -> bool {
         let target = &orders.snapshot;
         sample.token != 0
             && (u64::from(sample.pid) == target.pid
-                || target.cgroups.iter().any(|key| *key == sample.cgroup)
+                || target.cgroups.contains(&sample.cgroup)
                 || target.trace[0] | target.trace[1] != 0
                     && context::whereabouts(sample, in_table) != 0)
     })
