@@ -104,6 +104,8 @@ pub struct Miss {
     pub thread_pointer: u64,
     /// The key of the process's executable, if the process is unknown. It must not be exported.
     pub executable: u64,
+    /// The start and end of its environment, if the copy holds that too. Else zeros.
+    pub environment: [u64; 2],
     pub cursor: Cursor,
     pub registers: Registers,
 }

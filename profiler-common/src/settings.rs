@@ -27,6 +27,8 @@ pub struct Offsets {
     pub task_in_execve: u32,
     pub mm_start_stack: u32,
     pub mm_executable: u32,
+    /// Its start, which its end follows.
+    pub mm_environment: u32,
     pub file_inode: u32,
     pub pid_level: u32,
     pub pid_numbers: u32,

@@ -16,6 +16,7 @@ const MAX_PAGES: u64 = 256;
 const BLIND_PAGES: u64 = 16;
 /// How much is copied of a goroutine's stack while its thread runs on another.
 const GOROUTINE_PAGES: u64 = 16;
+const ENVIRONMENT_PAGES: u64 = 8;
 /// A top further away than this belongs to some other stack.
 const MAX_STACK: u64 = 64 << 20;
 
@@ -51,7 +52,18 @@ extern "C" fn copy_stack(scratch_key: u32) -> u32 {
     let pages = wanted.min(room).min(MAX_PAGES);
     scratch.miss.capped = u32::from(pages < wanted);
     send(scratch, first, pages);
+    scratch.miss.environment = send_environment(task, scratch, room - pages).unwrap_or([0; 2]);
     0
+}
+
+/// To read it from `/proc` would be a sixth of what a short process costs, and may come too late.
+#[inline(always)]
+fn send_environment(task: Task, scratch: &Scratch, room: u64) -> Option<[u64; 2]> {
+    let [start, end] = (scratch.sample.serial == 0).then(|| task.environment())??;
+    let first = start & !(PAGE - 1);
+    let pages = end.wrapping_sub(first).wrapping_add(PAGE - 1) / PAGE;
+    (pages <= room.min(ENVIRONMENT_PAGES)).then(|| send(scratch, first, pages))?;
+    Some([start, end])
 }
 
 /// The pages that one copy may take. Copies leave the ring's last eighth to the samples themselves.

@@ -177,6 +177,11 @@ impl Task {
         read(file, setting!(offsets.file_inode))
     }
 
+    #[inline(always)]
+    pub fn environment(self) -> Option<[u64; 2]> {
+        read(self.address_space()?, setting!(offsets.mm_environment))
+    }
+
     /// The top of the main thread's stack.
     #[inline(always)]
     pub fn start_of_stack(self) -> u64 {

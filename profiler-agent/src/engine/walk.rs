@@ -3,8 +3,9 @@
 use super::Knowledge;
 use super::frames::{Frames, Material};
 use crate::clock::MILLISECOND;
-use crate::process::{AddressSpace, Group, ImageRef, Inspection, Verdict};
+use crate::process::{AddressSpace, Group, Identity, ImageRef, Inspection, Verdict};
 use crate::profile::{Outcome, Owner, Thread, Window};
+use crate::unwind::StackCopy;
 use profiler_common::record::{Miss, Page, Sample, ending};
 use std::sync::Arc;
 
@@ -116,6 +117,9 @@ impl Walk {
             window.counts.leave_out(self.verdict);
             return true;
         }
+        if image.identity.is_none() && image.identity_asked_at.is_none() {
+            image.identity = self.copied_identity(pages);
+        }
         if recalled && self.outcome.is_none() {
             let space = &self.space.clone().unwrap_or_else(|| image.space.clone());
             let material = Material { sample: &self.sample, walked, pages, space };
@@ -146,6 +150,13 @@ impl Walk {
         let Some(owner) = image.owner(&self.group, thread_name, now) else { return false };
         self.end(owner, outcome, window);
         true
+    }
+
+    fn copied_identity(&self, pages: &[&Page]) -> Option<Identity> {
+        let copy = StackCopy { miss: self.frames.miss.as_deref()?, pages };
+        let identity = Identity::of(&copy.environment()?);
+        // The inspector keeps a container's service for those of its processes that end unread.
+        (identity.service.is_none() || self.group.cgroup.containers.is_empty()).then_some(identity)
     }
 
     pub fn give_up(&mut self, window: &mut Window) {

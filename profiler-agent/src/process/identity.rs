@@ -71,15 +71,23 @@ fn of_running(task: u32) -> Option<Identity> {
         // Either it was started without one, or it is exiting.
         std::fs::read_link(format!("/proc/{task}/exe")).ok()?;
     }
-    let variable = |name: &[u8]| {
-        let mut values = environment.split(|byte| *byte == 0).filter_map(|v| v.strip_prefix(name));
-        values.next().map(String::from_utf8_lossy)
-    };
-    let service = service_name(
-        variable(b"OTEL_SERVICE_NAME=").as_deref(),
-        variable(b"OTEL_RESOURCE_ATTRIBUTES=").as_deref(),
-    );
-    Some(Identity { service, environment_is_empty: environment.is_empty() })
+    Some(Identity::of(&environment))
+}
+
+impl Identity {
+    pub fn of(environment: &[u8]) -> Self {
+        let variables = environment.split(|byte| *byte == 0);
+        let variables: Vec<_> =
+            variables.filter(|variable| variable.starts_with(b"OTEL_")).collect();
+        let variable = |name: &[u8]| {
+            variables.iter().find_map(|v| v.strip_prefix(name)).map(String::from_utf8_lossy)
+        };
+        let service = service_name(
+            variable(b"OTEL_SERVICE_NAME=").as_deref(),
+            variable(b"OTEL_RESOURCE_ATTRIBUTES=").as_deref(),
+        );
+        Self { service, environment_is_empty: environment.is_empty() }
+    }
 }
 
 fn service_name(name: Option<&str>, attributes: Option<&str>) -> Option<String> {

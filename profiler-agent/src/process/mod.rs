@@ -14,6 +14,7 @@ pub use address_space::{AddressSpace, Mapping};
 pub use cgroup::Cgroup;
 pub use filter::{Filter, Rule, Verdict};
 pub use groups::{Group, Groups, Origin};
+pub use identity::Identity;
 pub use image::{Image, ImageRef};
 pub use inspect::{Findings, Inspection, Inspector};
 pub use pods::{PodWatch, Pods};

@@ -96,6 +96,7 @@ fn offsets(btf: &Btf, v1_controller: Option<&str>) -> Result<Offsets> {
         task_thread_pointer: bytes(task, THREAD_POINTER_IN_TASK)?,
         task_in_execve: btf.bit_offset(task, "in_execve")?,
         mm_start_stack: bytes(mm, "start_stack")?,
+        mm_environment: bytes(mm, "env_start")?,
         mm_executable: bytes(mm, "exe_file")?,
         file_inode: bytes(btf.find("file")?, "f_inode")?,
         pid_level: bytes(pid, "level")?,
