@@ -8,19 +8,23 @@ import java.util.Random;
  * take each other's addresses. The number's last digit tells which function here has called one.
  */
 public final class Churn extends ClassLoader {
+    /** How often each is run. */
+    static int calls;
+
     static void even(Runnable task) {
-        for (int i = 0; i < 400; i++) {
+        for (int i = 0; i < calls; i++) {
             task.run();
         }
     }
 
     static void odd(Runnable task) {
-        for (int i = 0; i < 400; i++) {
+        for (int i = 0; i < calls; i++) {
             task.run();
         }
     }
 
     public static void main(String[] arguments) throws Exception {
+        calls = Integer.parseInt(arguments[0]);
         byte[] bytes = Churn.class.getResourceAsStream("Made00000000.class").readAllBytes();
         String template = new String(bytes, StandardCharsets.ISO_8859_1);
         Random random = new Random(1);
@@ -37,7 +41,7 @@ public final class Churn extends ClassLoader {
             } else {
                 odd(task);
             }
-            if (round % 50 == 0) {
+            if (round % (20_000 / calls) == 0) {
                 System.gc();
             }
         }

@@ -210,7 +210,8 @@ impl<T: Thread> Here<'_, T> {
             (outcome::LOADS_RECORD, sp) => self.caller_by_record(sp.wrapping_sub(16)),
             _ if self.instruction(0) == SET_FP => self.caller_by_record(self.sp()),
             (outcome::USES_FRAME_POINTER, _) => self.caller_by_frame_pointer(),
-            (outcome::HAS_NO_RECORD, sp) => Ok(Caller::direct(self.link()?, sp)),
+            // A barrier in an adapter pushes registers, and then a record of its own.
+            (outcome::HAS_NO_RECORD, sp) => Ok(Caller::direct(self.link()?, sp.max(self.sp()))),
             (outcome, _) if outcome == outcome::ENTERS_INTERPRETER || is_entering() => {
                 Ok(Caller::direct(self.link()?, self.sender_sp()?))
             }

@@ -27,7 +27,7 @@ const MAX_INSTRUCTIONS: usize = 48;
 /// How many pairs of words a stub with no frame pointer may have put on the stack.
 const MAX_SEARCH: usize = 20;
 /// How many of those may point to code.
-const MAX_CANDIDATES: usize = 2;
+const MAX_CANDIDATES: usize = 3;
 
 const PUSH_RAX: &[u8] = &[0x50];
 const PUSH_RBP: &[u8] = &[0x55];
@@ -345,16 +345,26 @@ impl<T: Thread> Here<'_, T> {
     fn search_caller(&self, blob: u64) -> Option<Caller> {
         // The stack was aligned for the call.
         let mut at = (self.sp() & !15).wrapping_sub(8);
+        let mut found: Option<Caller> = None;
         for _ in 0..MAX_CANDIDATES {
-            let caller = (0..MAX_SEARCH).find_map(|_| {
+            let next = (0..MAX_SEARCH).find_map(|_| {
                 at = at.wrapping_add(16);
                 self.caller_at(at)
-            })?;
+            });
+            let Some(caller) = next else { break };
+            match found {
+                // An adapter leaves a copy of its return address further down each time it runs.
+                Some(copy) if copy.pc == caller.pc => return Some(caller),
+                Some(_) => break,
+                None => {}
+            }
             let Some(entry) = self.entry_of(&caller, blob) else { continue };
-            let saves_fp = self.code(entry).starts_with(PUSH_RBP);
-            return Some(Caller { fp_at: if saves_fp { at.wrapping_sub(8) } else { caller.fp_at }, ..caller });
+            if self.code(entry).starts_with(PUSH_RBP) {
+                return Some(Caller { fp_at: at.wrapping_sub(8), ..caller });
+            }
+            found = Some(caller);
         }
-        None
+        found
     }
 
     /// An adapter moves the return address out of the way of the arguments. For other code that has

@@ -23,7 +23,7 @@ fn record(kernel: &str, version: u32, runs: &[(&str, u32)]) -> Recording {
     run(&mut workshop.command(&pack));
     let each = runs.iter().map(|(arguments, seconds)| {
         format!(
-            "chroot . /{home}/bin/java -cp classes -XX:CompileCommand=quiet {} >out &
+            "chroot . /{home}/bin/java -cp classes -XX:CompileCommand=quiet {} >out 2>&1 &
             until grep -q ready out; do kill -0 $!; sleep 0.5; done
             ticks() {{ cut -d' ' -f14 /proc/$!/stat; }}; until=$(($(ticks) + {seconds}00))
             while [ $(ticks) -lt $until ]; do sleep 0.5; done; kill -STOP $!; sleep 1; kill -KILL $!; rm out\n",

@@ -5,7 +5,7 @@ use profiler_tests::agent::{Recorder, Stack, agent, record, start};
 use profiler_tests::otlp::{Sample, all_samples};
 use profiler_tests::process::Running;
 use profiler_tests::receiver::Receiver;
-use profiler_tests::usage::{self, MIB, Others};
+use profiler_tests::usage::MIB;
 use profiler_tests::workload::jvm::java;
 use std::collections::HashSet;
 
@@ -42,7 +42,7 @@ const CHURN: &str = "-XX:+UseSerialGC -Xmx32m -XX:CompileCommand=dontinline,*::r
 fn a_class_never_gets_the_name_of_one_that_had_its_address() {
     let workshop = workshop();
     for (version, tier) in VERSIONS.into_iter().zip(["-XX:ReservedCodeCacheSize=3m", "-Xint", ""]) {
-        let recording = record_java(&workshop, version, &format!("{tier} {CHURN}"), 1.5);
+        let recording = record_java(&workshop, version, &format!("{tier} {CHURN} 400"), 1.5);
         let caller = |stack: &Stack| {
             let number = stack
                 .user
@@ -62,14 +62,17 @@ fn a_class_never_gets_the_name_of_one_that_had_its_address() {
 #[test]
 #[ignore = "slow: it takes tens of thousands of classes"]
 fn classes_without_end_do_not_grow_the_agent() {
-    let (workshop, receiver, others) = (workshop(), Receiver::start(0), Others::now());
+    let (workshop, receiver) = (workshop(), Receiver::start(0));
     let options = ["--frequency=1999", "--interval=1s", "--cpu-limit=100"];
     let agent = start(agent(&["run", "--otlp-endpoint", &receiver.url()]).args(options));
-    let java = launch(&workshop, 21, CHURN);
+    let java = launch(&workshop, 21, &format!("-Xint {CHURN} 30"));
+    // The names that are kept reach their limit within the first half.
     let held = [0; 4].map(|_| {
-        let each_second = (0..20).map(|_| {
+        let each_second = (0..12).map(|_| {
             java.let_run(1.0);
-            usage::memory(agent.pid(), &others).0
+            // The readers never see these names, and their memory comes and goes.
+            let status = procfs::process::Process::new(agent.pid() as i32).unwrap().status();
+            status.unwrap().rssanon.unwrap() << 10
         });
         each_second.max().unwrap() as f64 / MIB
     });
