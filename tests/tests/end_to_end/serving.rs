@@ -65,7 +65,7 @@ fn profiles_need_the_token_and_refuse_foreign_pages() {
         assert!(code == 200 && !text.contains("split") && !text.contains(&token));
     }
     for (query, fault) in [
-        ("/api/graph?servce=a", "\"servce\" is none of from, to, last, service"),
+        ("/api/graph?servce=a", "\"servce\" is none of from, to, last, type, service"),
         ("/api/graph?from=soon", "from: expected"),
         ("/api/graph?from=2&to=1", "later than"),
         ("/debug/pprof/profile?seconds=601", "at most 600"),
