@@ -119,7 +119,10 @@ class Viewer {
     const theme = this.view.get("theme") || (this.prefersDark.matches ? "dark" : "light");
     document.documentElement.dataset.theme = theme;
     this.controls.showView();
-    if (this.wish !== this.loaded.wish) this.load();
+    if (this.wish !== this.loaded.wish) {
+      document.body.ariaBusy = "true";
+      this.load();
+    }
     this.draw();
   }
 
@@ -128,7 +131,6 @@ class Viewer {
     if (this.isLoading) return;
     this.isLoading = true;
     do {
-      document.body.ariaBusy = String(this.wish !== this.loaded.wish);
       this.loaded.wish = this.wish;
       const problem = await this.fetch().catch((/** @type {Error} */ error) => error.message);
       Object.assign(one("#problem"), { hidden: !problem, textContent: problem ?? "" });
