@@ -93,10 +93,23 @@ pub fn thread_named(pid: u32, name: &str) -> Option<i32> {
 
 /// Keeps one thread of a process from running for a while.
 pub fn hold_thread(pid: u32, name: &str, meanwhile: impl FnOnce()) {
+    const WAITS: [libc::c_long; 3] =
+        [libc::SYS_futex, libc::SYS_epoll_pwait, libc::SYS_epoll_pwait2];
     let thread = wait_for(name, || thread_named(pid, name));
     // SAFETY: these requests take no addresses.
     let trace = |request| assert_eq!(unsafe { libc::ptrace(request, thread, 0usize, 0usize) }, 0);
-    [libc::PTRACE_SEIZE, libc::PTRACE_INTERRUPT].into_iter().for_each(trace);
+    // At work, it might hold a lock that the other threads need, such as the allocator's.
+    wait_for("the thread to wait", || {
+        [libc::PTRACE_SEIZE, libc::PTRACE_INTERRUPT].into_iter().for_each(trace);
+        // SAFETY: the status may be null.
+        assert_eq!(unsafe { libc::waitpid(thread, std::ptr::null_mut(), libc::__WALL) }, thread);
+        let call = std::fs::read_to_string(format!("/proc/{thread}/syscall")).unwrap();
+        let is_waiting = WAITS.iter().any(|number| call.starts_with(&format!("{number} ")));
+        if !is_waiting {
+            trace(libc::PTRACE_DETACH);
+        }
+        is_waiting.then_some(())
+    });
     meanwhile();
     trace(libc::PTRACE_DETACH);
 }
