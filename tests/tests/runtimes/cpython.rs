@@ -378,7 +378,7 @@ fn arm64_has_python_frames() {
             "6.12-arm64",
             &format!(
                 "aarch64-linux-gnu-strip {prefix}/bin/python{version} -o python; mkdir -p lib home/lib/python{version}
-                cp -r {prefix}/lib/python{version}/encodings home/lib/python{version}
+                cp -r {prefix}/lib/python{version}/encodings {prefix}/lib/python{version}/linecache.py home/lib/python{version}
                 for name in m.so.6 pthread.so.0 dl.so.2 util.so.1; do cp -L /usr/aarch64-linux-gnu/lib/lib$name lib; done"
             ),
         );
