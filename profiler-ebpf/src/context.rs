@@ -1,7 +1,7 @@
 //! Copies what the running thread says that it is working on: its span, or its goroutine's labels.
 
 use crate::go::GoThread;
-use crate::maps::{Scratch, TABLES, scratch};
+use crate::maps::{Scratch, TABLES, lend, scratch};
 use crate::snapshot;
 use crate::task::Task;
 use crate::walk::CurrentThread;
@@ -17,10 +17,7 @@ const STRING: u64 = 16;
 /// `in_table` is the word in the process's entry. Returns whether the sample is still wanted.
 #[inline(always)]
 pub fn add(scratch: &mut Scratch, in_table: u64) -> bool {
-    // The compiler must not keep any of it in registers while the function finds it by its key.
-    let is_wanted = add_context(core::hint::black_box(&mut *scratch).key, in_table) != 0;
-    core::hint::black_box(scratch);
-    is_wanted
+    lend(scratch, |key| add_context(key, in_table)) != 0
 }
 
 /// A global function, which the verifier checks once.

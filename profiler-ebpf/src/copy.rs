@@ -23,9 +23,7 @@ const MAX_STACK: u64 = 64 << 20;
 /// Sends the stack page by page, and completes the miss record.
 #[inline(always)]
 pub fn send_stack(scratch: &mut Scratch) {
-    // The compiler must not keep any of it in registers while the function finds it by its key.
-    copy_stack(core::hint::black_box(&mut *scratch).key);
-    core::hint::black_box(scratch);
+    maps::lend(scratch, |key| copy_stack(key));
 }
 
 /// A global function, which the verifier checks once.

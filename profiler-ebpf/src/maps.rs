@@ -68,6 +68,15 @@ pub fn scratch<'a>(key: u32) -> Option<&'a mut Scratch> {
     unsafe { SCRATCH.get_ptr_mut(key)?.as_mut() }
 }
 
+/// Calls a global function that finds the scratch space by its key, as old kernels pass no pointer to one.
+#[inline(always)]
+pub fn lend<T>(scratch: &mut Scratch, call: impl FnOnce(u32) -> T) -> T {
+    // The compiler must not keep any of it in registers meanwhile.
+    let result = call(core::hint::black_box(&mut *scratch).key);
+    core::hint::black_box(scratch);
+    result
+}
+
 #[inline(always)]
 pub fn now() -> u64 {
     // SAFETY: the helper has no preconditions.

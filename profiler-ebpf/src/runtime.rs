@@ -1,7 +1,7 @@
 //! Runs the walker of a process's runtime. Each way in is a global function, which the verifier
 //! checks once.
 
-use crate::maps::{SCRATCH, Scratch};
+use crate::maps::{Scratch, lend, scratch};
 use crate::walk::{CurrentThread, ending_of};
 use profiler_common::record::ending;
 use profiler_common::runtime::RawFrame;
@@ -30,10 +30,8 @@ pub fn push(scratch: &mut Scratch, frame: RawFrame) -> Option<()> {
 pub fn add_list(scratch: &mut Scratch) {
     if scratch.runtime.has_list() {
         scratch.list = [0; _];
-        // The compiler must not keep any of it in registers while the walk finds it by its key.
-        let ending = walk_list(core::hint::black_box(&mut *scratch).key);
-        let sample = &mut core::hint::black_box(scratch).sample;
-        (sample.list_ending, sample.listed_words) = (ending, sample.user_words);
+        scratch.sample.list_ending = lend(scratch, |key| walk_list(key));
+        scratch.sample.listed_words = scratch.sample.user_words;
     }
 }
 
@@ -61,13 +59,10 @@ extern "C" fn add_batch(scratch_key: u32) -> u32 {
     repeat(BATCH, || add_listed(scratch_key))
 }
 
-/// Old kernels pass no pointer to a global function.
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn add_listed(scratch_key: u32) -> u32 {
-    // SAFETY: it is the caller's, which does not touch it meanwhile.
-    let scratch = SCRATCH.get_ptr_mut(scratch_key).and_then(|scratch| unsafe { scratch.as_mut() });
-    let Some(scratch) = scratch else { return ending::STUCK };
+    let Some(scratch) = scratch(scratch_key) else { return ending::STUCK };
     if scratch.sample.user_words as usize >= MAX_LISTED_WORDS {
         return ending::TOO_DEEP;
     }

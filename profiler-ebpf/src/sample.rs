@@ -221,7 +221,9 @@ fn add_stacks<const UNWIND: bool, const TYPE: u32>(
         }
     }
     copy::send_stack(scratch);
-    Some(if scratch.miss.capped != 0 { patience::SHORT } else { patience })
+    // The agent walks such a copy with the live heap, whose objects move and whose addresses are reused.
+    let needs_heap = scratch.sample.runtime != 0 && !scratch.runtime.has_list();
+    Some(if scratch.miss.capped != 0 || needs_heap { patience::SHORT } else { patience })
 }
 
 /// Returns false if the process has a runtime whose setup the tables have lost.

@@ -60,10 +60,14 @@ impl Knowledge {
                 (now.since, &now.addresses) == (mapping.since, &mapping.addresses)
             })
         };
-        if missed && is_present() && !self.publish(image, mapping, code) {
-            // Start afresh, so that the mappings which are hot now get the room.
-            self.tables.withdraw(image.token);
-            self.publish(image, mapping, code);
+        if missed && is_present() && image.is_in_kernel() && !image.runtime.holds_back(code) {
+            self.publish_runtime(image);
+            if !self.publish(image, mapping, code) {
+                // Start afresh, so that the mappings which are hot now get the room.
+                self.tables.withdraw(image.token);
+                self.publish_runtime(image);
+                self.publish(image, mapping, code);
+            }
         }
         Ok(last.insert(place))
     }
@@ -116,7 +120,7 @@ impl Knowledge {
         Err(Stop::Wait)
     }
 
-    /// Returns false if the kernel has no room for the mapping.
+    /// Call this after [`Self::publish_runtime`]. Returns false if the kernel has no room for the mapping.
     fn publish(&mut self, image: &Image, mapping: &Mapping, code: &Code) -> bool {
         // Keys of a mapping must not run over into the next file's.
         let fits = u32::try_from(mapping.offset_of(mapping.addresses.end - 1)).is_ok();
@@ -124,10 +128,6 @@ impl Knowledge {
             Code::Elf { .. } if !fits => CodeKey::new(CodeKey::UNREADABLE, 0),
             _ => code.key(mapping.offset),
         };
-        if !image.is_in_kernel() || image.runtime.holds_back(code) {
-            return true;
-        }
-        self.publish_runtime(image);
         let mut addresses = mapping.addresses.clone();
         if mapping.backing.is_none() && image.runtime.setup().is_some() {
             addresses = image.space.anonymous_around(addresses);
@@ -147,6 +147,7 @@ impl Knowledge {
         for mapping in image.space.mappings() {
             if let Some(backing) = mapping.backing.as_ref().filter(|b| self.catalog.knows(b))
                 && let Some(code) = self.catalog.code(backing, self.now, drop)
+                && !image.runtime.holds_back(code)
             {
                 self.publish(image, mapping, code);
             }

@@ -120,7 +120,7 @@ impl Knowledge {
         let (Code::Elf { binary, .. }, false) = (&*place.code, image.runtime.is_settled()) else {
             return Ok(());
         };
-        let bias = place.bias(&image.space).unwrap_or(0);
+        let bias = || place.bias(&image.space).unwrap_or(0);
         if let Some(job) = image.runtime.attempt(binary, bias, sample.time, self.now) {
             let inspection = Inspection { runtime: Some(job), ..image.inspection(sample.tid) };
             self.requests.inspections.push(inspection);

@@ -146,13 +146,23 @@ impl Attachment {
     }
 
     /// The job, if an attempt is due for a sample of this time.
-    pub fn attempt(&mut self, binary: &Arc<Binary>, bias: u64, time: u64, now: u64) -> Option<Job> {
+    pub fn attempt(
+        &mut self,
+        binary: &Arc<Binary>,
+        bias: impl FnOnce() -> u64,
+        time: u64,
+        now: u64,
+    ) -> Option<Job> {
         let is_due =
             matches!(self.state, State::Untried | State::Starting) && self.attempted_at <= time;
         is_due.then(|| {
             (self.state, self.attempted_at) = (State::Attaching, now.max(time + 1));
             self.attempts += 1;
-            Job::Attach { binary: binary.clone(), bias, thread_pointer: self.thread_pointer }
+            Job::Attach {
+                binary: binary.clone(),
+                bias: bias(),
+                thread_pointer: self.thread_pointer,
+            }
         })
     }
 
