@@ -182,6 +182,7 @@ pub struct Tables {
     cache: [CacheEntry; CACHE_ENTRIES],
     runtimes: [RuntimeBucket; RUNTIME_BUCKETS],
     executables: [CacheEntry; EXECUTABLES],
+    familiar: [Shared<u64>; EXECUTABLES],
     /// By token. They hold while a process is out of the table.
     contexts: [CacheEntry; CONTEXTS],
 }
@@ -211,6 +212,12 @@ impl Tables {
     #[inline(always)]
     pub fn runtime_of_executable(&self, key: u64) -> &CacheEntry {
         &self.executables[spread(key, EXECUTABLES)]
+    }
+
+    /// Holds an executable's key while the agent need not hear of its new processes at once.
+    #[inline(always)]
+    pub fn familiar(&self, key: u64) -> &Shared<u64> {
+        &self.familiar[spread(key, EXECUTABLES)]
     }
 
     /// As in [`Process::context`].

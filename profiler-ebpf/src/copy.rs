@@ -20,10 +20,10 @@ const ENVIRONMENT_PAGES: u64 = 8;
 /// A top further away than this belongs to some other stack.
 const MAX_STACK: u64 = 64 << 20;
 
-/// Sends the stack page by page, and completes the miss record.
+/// Sends the stack page by page, and completes the miss record. Returns how many pages that took.
 #[inline(always)]
-pub fn send_stack(scratch: &mut Scratch) {
-    maps::lend(scratch, |key| copy_stack(key));
+pub fn send_stack(scratch: &mut Scratch) -> u32 {
+    maps::lend(scratch, |key| copy_stack(key))
 }
 
 /// A global function, which the verifier checks once.
@@ -51,7 +51,7 @@ extern "C" fn copy_stack(scratch_key: u32) -> u32 {
     scratch.miss.capped = u32::from(pages < wanted);
     send(scratch, first, pages);
     scratch.miss.environment = send_environment(task, scratch, room - pages).unwrap_or([0; 2]);
-    0
+    pages as u32
 }
 
 /// To read it from `/proc` would be a sixth of what a short process costs, and may come too late.

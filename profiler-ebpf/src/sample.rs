@@ -27,6 +27,12 @@ mod patience {
     /// A missing rule only costs further copies, which wake the agent when they fill the ring.
     pub const ENDLESS: u64 = u64::MAX;
 
+    /// For a new process whose files the agent holds. A wake-up costs as much as a few small copies.
+    #[inline(always)]
+    pub fn for_familiar() -> u64 {
+        crate::maps::ORDERS.get(0).map_or(SHORT, |orders| LONG.min(orders.period * 4).max(SHORT))
+    }
+
     /// A runtime's frames can only be named while their process lives. With a share of its age,
     /// no more than that share of its samples can come too late.
     #[inline(always)]
@@ -37,6 +43,9 @@ mod patience {
 
 /// In the place of a patience: the sample is not wanted.
 const EXCLUDED: u64 = 0;
+
+/// The most pages of a small copy.
+const SMALL_COPY: u32 = 16;
 
 /// The age, in nanoseconds, from which a process is old.
 const OLD: u64 = 5_000_000_000;
@@ -220,10 +229,21 @@ fn add_stacks<const UNWIND: bool, const TYPE: u32>(
             return Some(patience);
         }
     }
-    copy::send_stack(scratch);
+    if copy::send_stack(scratch) <= SMALL_COPY && is_familiar(scratch, tables) {
+        patience = patience.max(patience::for_familiar());
+    }
     // The agent walks such a copy with the live heap, whose objects move and whose addresses are reused.
     let needs_heap = scratch.sample.runtime != 0 && !scratch.runtime.has_list();
     Some(if scratch.miss.capped != 0 || needs_heap { patience::SHORT } else { patience })
+}
+
+/// Whether the sample is of a new process, and loses nothing if that ends before the agent wakes.
+#[inline(always)]
+fn is_familiar(Scratch { miss, sample, .. }: &Scratch, tables: &Tables) -> bool {
+    let has_environment = miss.environment[1] != 0;
+    has_environment
+        && sample.runtime == 0
+        && tables.familiar(miss.executable).get() == miss.executable
 }
 
 /// Returns false if the process has a runtime whose setup the tables have lost.

@@ -7,7 +7,7 @@ mod reach;
 
 pub use catalog::Catalog;
 pub use facts::{DebugLink, Description, Facts, Segment};
-pub use reach::{Reacher, Root};
+pub use reach::{Reacher, Root, reach_at_once};
 
 use crate::limits::Setback;
 use crate::profile::Code;
@@ -80,6 +80,12 @@ impl Backing {
         let (asked_at, opened, code) = Default::default();
         Self { file, addresses, mapped_at, asked_at, opened, code }
     }
+
+    /// Whether its file is known to have been made or changed after this time of the samples' clock.
+    pub fn is_newer_than(&self, time: i64) -> bool {
+        let file = self.opened.get().and_then(Option::as_ref).filter(|_| !self.file.id.is_vdso());
+        file.is_some_and(|file| file.version.changed > time + crate::clock::epoch_offset())
+    }
 }
 
 /// Changes whenever a file's content can have.
@@ -120,6 +126,7 @@ pub struct OpenFile {
     /// Names the file to the readers.
     pub serial: u64,
     handle: OwnedFd,
+    is_local: bool,
     pub version: FileVersion,
     /// Its path below `root`.
     pub path: Box<[u8]>,
@@ -130,7 +137,8 @@ impl OpenFile {
     fn new(handle: OwnedFd, version: FileVersion, path: &[u8], root: Option<Arc<Root>>) -> Self {
         static SERIALS: AtomicU64 = AtomicU64::new(0);
         let serial = SERIALS.fetch_add(1, Ordering::Relaxed);
-        Self { serial, handle, version, path: original_path(path).into(), root }
+        let is_local = reach::is_local(&handle);
+        Self { serial, handle, is_local, version, path: original_path(path).into(), root }
     }
 
     pub fn stamp(&self) -> Stamp {

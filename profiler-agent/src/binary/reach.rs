@@ -1,6 +1,6 @@
 //! Finds the file behind a mapping, even if it was deleted, replaced, or its process is gone.
 //!
-//! Everything here may hang on a file system, and runs on expendable threads.
+//! All but [`reach_at_once`] may hang on a file system, and runs on expendable threads.
 
 use super::{Backing, FileVersion, OpenFile, original_path, reopen};
 use crate::clock::{self, MILLISECOND, SECOND};
@@ -54,6 +54,34 @@ fn regular_version(handle: &OwnedFd) -> Option<FileVersion> {
     (FileType::from_raw_mode(stat.st_mode) == FileType::RegularFile).then(|| FileVersion::of(&stat))
 }
 
+/// Whether `stat` is answered from memory: on ext4, XFS, F2FS and tmpfs.
+pub(super) fn is_local(handle: &OwnedFd) -> bool {
+    const LOCAL: [i64; 4] = [0xef53, 0x5846_5342, 0xf2f5_2010, 0x0102_1994];
+    rustix::fs::fstatfs(handle).is_ok_and(|system| LOCAL.contains(&system.f_type))
+}
+
+/// Returns whether the file could be had with no call that may hang. That spares the next run of a
+/// program two wake-ups, and its first sample a copy of its stack.
+pub fn reach_at_once(backing: &Backing) -> bool {
+    let known = known_file(backing, |held| held.is_local);
+    known.map(|file| backing.opened.get_or_init(|| file)).is_some()
+}
+
+/// The answer, if it takes no look at the process.
+fn known_file(backing: &Backing, may_stat: fn(&OpenFile) -> bool) -> Option<Option<Arc<OpenFile>>> {
+    if backing.file.id.is_vdso() {
+        // 32-bit processes have another one.
+        return Some(vdso().filter(|_| backing.addresses.start > u32::MAX.into()));
+    }
+    // While a file is held open, no other can get its inode.
+    let held = lock(&backing.file.held).upgrade()?;
+    let is_same = may_stat(&held)
+        && held.version.device == backing.file.id.device
+        && held.version.changed <= backing.mapped_at as i64 + clock::epoch_offset()
+        && regular_version(&held.handle) == Some(held.version);
+    is_same.then_some(Some(held))
+}
+
 /// A root's mount and inode.
 type RootId = (u64, u64);
 
@@ -81,20 +109,9 @@ impl Reacher {
     }
 
     fn find(&self, backing: &Backing, tasks: &[u32]) -> Option<Arc<OpenFile>> {
-        let id = &backing.file.id;
-        if id.is_vdso() {
-            // 32-bit processes have another one.
-            return vdso().filter(|_| backing.addresses.start > u32::MAX.into());
-        }
-        let mapped_at = backing.mapped_at as i64 + clock::epoch_offset();
-
-        // While a file is held open, no other can get its inode.
-        let held = lock(&backing.file.held).upgrade();
-        if let Some(held) = held.filter(|held| held.version.device == id.device)
-            && held.version.changed <= mapped_at
-            && regular_version(&held.handle) == Some(held.version)
-        {
-            return Some(held);
+        let (id, mapped_at) = (&backing.file.id, backing.mapped_at as i64 + clock::epoch_offset());
+        if let Some(known) = known_file(backing, |_| true) {
+            return known;
         }
 
         let own_root = tasks.iter().take(2).find_map(|task| self.root_of(*task));

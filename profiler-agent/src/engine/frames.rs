@@ -67,7 +67,10 @@ impl Frames {
     ) -> Option<Outcome> {
         let Material { sample, walked, .. } = material;
         let (listed, walked) = walked.split_at(walked.len().min(sample.listed_words as usize));
-        image.runtime.note_sample(sample, self.miss.as_deref());
+        if let Some(miss) = &self.miss {
+            image.executable_key = image.executable_key.max(miss.executable);
+            image.runtime.note_miss(sample, miss);
+        }
         self.only_lacks_names = false;
         let context = &mut Context { material, image, knowledge, window };
         if self.outcome.is_none() {

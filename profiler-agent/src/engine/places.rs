@@ -2,6 +2,7 @@
 
 use super::frames::Stop;
 use super::{Knowledge, Question};
+use crate::binary::reach_at_once;
 use crate::process::{AddressSpace, Image, Inspection, Mapping};
 use crate::profile::{Code, Outcome, Window};
 use crate::symbolize::Jit;
@@ -79,14 +80,13 @@ impl Knowledge {
         tid: u32,
     ) -> Option<Arc<Code>> {
         if let Some(backing) = &mapping.backing {
+            let mut files = image.files_to_reach(backing, self.now);
+            files.retain(|backing| !reach_at_once(backing));
+            if !files.is_empty() {
+                self.requests.inspections.push(Inspection { files, ..image.inspection(tid) });
+            }
             let describe = |file| self.requests.questions.push(Question::Describe(file));
-            let Some(code) = self.catalog.code(backing, self.now, describe) else {
-                let files = image.files_to_reach(backing, self.now);
-                if !files.is_empty() {
-                    self.requests.inspections.push(Inspection { files, ..image.inspection(tid) });
-                }
-                return None;
-            };
+            let code = self.catalog.code(backing, self.now, describe)?;
             match **code {
                 Code::Elf { .. } => return Some(code.clone()),
                 Code::Unreadable { .. } => {

@@ -155,8 +155,8 @@ impl Knowledge {
         if let Some(setup) = image.runtime.setup() {
             self.tables.hold_runtime(id, setup);
             // A list cannot be walked later, so the next process of this program gets a guess.
-            if setup.has_list() && image.runtime.executable != 0 {
-                self.tables.set_runtime_of_executable(image.runtime.executable, id);
+            if setup.has_list() && image.executable_key != 0 {
+                self.tables.set_runtime_of_executable(image.executable_key, id);
             }
         }
         self.tables.announce(image.token).runtime.set(id);

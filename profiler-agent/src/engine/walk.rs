@@ -154,9 +154,7 @@ impl Walk {
 
     fn copied_identity(&self, pages: &[&Page]) -> Option<Identity> {
         let copy = StackCopy { miss: self.frames.miss.as_deref()?, pages };
-        let identity = Identity::of(&copy.environment()?);
-        // The inspector keeps a container's service for those of its processes that end unread.
-        (identity.service.is_none() || self.group.cgroup.containers.is_empty()).then_some(identity)
+        Some(Identity::of(&copy.environment()?).noted_for(&self.group.cgroup))
     }
 
     pub fn give_up(&mut self, window: &mut Window) {

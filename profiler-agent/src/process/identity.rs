@@ -5,7 +5,7 @@ use crate::limits::Setback;
 use foldhash::HashMap;
 use std::fs::File;
 use std::io::Read;
-use std::sync::Mutex;
+use std::sync::{LazyLock, Mutex};
 
 const MAX_CONTAINERS: usize = 4096;
 const MAX_SERVICE_NAME: usize = 255;
@@ -17,38 +17,25 @@ pub struct Identity {
     pub environment_is_empty: bool,
 }
 
-#[derive(Default)]
-pub struct Identifier {
-    /// For processes that are gone before they can be asked.
-    services_by_container: Mutex<HashMap<String, String>>,
-}
+/// For the processes of a container that are gone before they can be asked.
+static SERVICES_BY_CONTAINER: LazyLock<Mutex<HashMap<String, String>>> =
+    LazyLock::new(Mutex::default);
 
-impl Identifier {
-    /// `tasks` are a thread of the process, the process, and its ancestors.
-    pub fn identify(&self, tasks: &[u32], cgroup: &Cgroup) -> Identity {
-        let known = || crate::lock(&self.services_by_container);
-        let container = cgroup.containers.first();
-        if let Some(identity) = tasks.iter().take(2).find_map(|task| of_running(*task)) {
-            if let Some((container, service)) = container.zip(identity.service.as_ref()) {
-                let mut known = known();
-                if known.len() >= MAX_CONTAINERS {
-                    known.clear();
-                }
-                known.insert(container.clone(), service.clone());
-            }
-            return identity;
-        }
-        // Its environment is gone, and was most likely that of an ancestor in the same container.
-        let shares_container = |task: &&u32| {
-            let is_named =
-                |id| Some(String::from_utf8_lossy(&read(**task, "cgroup")?).contains(id));
-            container.is_none_or(|id| is_named(id) == Some(true))
-        };
-        let ancestor = tasks.iter().skip(2).filter(shares_container).find_map(|t| of_running(*t));
-        let service = ancestor.and_then(|ancestor| ancestor.service);
-        let service = service.or_else(|| known().get(container?).cloned());
-        Identity { service, environment_is_empty: false }
+/// `tasks` are a thread of the process, the process, and its ancestors.
+pub fn identify(tasks: &[u32], cgroup: &Cgroup) -> Identity {
+    if let Some(identity) = tasks.iter().take(2).find_map(|task| of_running(*task)) {
+        return identity.noted_for(cgroup);
     }
+    // Its environment is gone, and was most likely that of an ancestor in the same container.
+    let container = cgroup.containers.first();
+    let shares_container = |task: &&u32| {
+        let is_named = |id| Some(String::from_utf8_lossy(&read(**task, "cgroup")?).contains(id));
+        container.is_none_or(|id| is_named(id) == Some(true))
+    };
+    let ancestor = tasks.iter().skip(2).filter(shares_container).find_map(|t| of_running(*t));
+    let service = ancestor.and_then(|ancestor| ancestor.service);
+    let service = service.or_else(|| crate::lock(&SERVICES_BY_CONTAINER).get(container?).cloned());
+    Identity { service, environment_is_empty: false }
 }
 
 /// This is read for every short process, where procfs's parsing would cost more than the reading.
@@ -87,6 +74,18 @@ impl Identity {
             variable(b"OTEL_RESOURCE_ATTRIBUTES=").as_deref(),
         );
         Self { service, environment_is_empty: environment.is_empty() }
+    }
+
+    /// Keeps its service as that of the cgroup's container, if there is one.
+    pub fn noted_for(self, cgroup: &Cgroup) -> Self {
+        if let Some((container, service)) = cgroup.containers.first().zip(self.service.as_ref()) {
+            let mut known = crate::lock(&SERVICES_BY_CONTAINER);
+            if known.len() >= MAX_CONTAINERS {
+                known.clear();
+            }
+            known.insert(container.clone(), service.clone());
+        }
+        self
     }
 }
 

@@ -53,6 +53,8 @@ pub struct Image {
     pub space: AddressSpace,
     pub name: Option<Box<[u8]>>,
     pub executable: Option<Rc<str>>,
+    /// The kernel's key for the executable, or 0.
+    pub executable_key: u64,
     pub identity: Option<Identity>,
     pub identity_asked_at: Option<u64>,
     pub identity_asked_in_exec: bool,

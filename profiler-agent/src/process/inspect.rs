@@ -2,7 +2,7 @@
 //! expendable threads.
 
 use super::cgroup::Cgroup;
-use super::identity::{Identifier, Identity};
+use super::identity::{Identity, identify};
 use super::snapshot::Snapshot;
 use crate::binary::{Backing, Reacher};
 use crate::runtime::{Job, Report};
@@ -47,14 +47,13 @@ pub struct Findings {
 #[derive(Default)]
 pub struct Inspector {
     pub reacher: Reacher,
-    identifier: Identifier,
 }
 
 impl Inspector {
     /// Reports what `/proc` tells before it turns to the files, whose backings take their answers.
     pub fn inspect(&self, job: Inspection, report: impl FnOnce(Findings)) {
         let [tid, pid, ..] = job.tasks[..] else { return };
-        let identity = job.identity.map(|cgroup| self.identifier.identify(&job.tasks, &cgroup));
+        let identity = job.identity.map(|cgroup| identify(&job.tasks, &cgroup));
         let snapshot = job.snapshot.then(|| Snapshot::read(pid, tid));
         let runtime = job.runtime.map(|job| job.run(pid, tid));
         let sight = job.look.map(|look| look.take(pid, tid));

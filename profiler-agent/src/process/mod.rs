@@ -2,6 +2,7 @@
 
 mod address_space;
 mod cgroup;
+mod familiar;
 mod filter;
 mod groups;
 mod identity;
@@ -23,6 +24,7 @@ pub use snapshot::read_regions;
 use crate::binary::{Backing, FileId, MappedFile};
 use crate::clock::SECOND;
 use crate::unwind::KernelTables;
+use familiar::Familiar;
 use foldhash::HashMap;
 use image::Past;
 use profiler_common::record::{Sample, ending};
@@ -75,6 +77,7 @@ pub struct Processes {
     pub groups: Groups,
     images: HashMap<u32, ImageRef>,
     files: HashMap<FileId, Arc<MappedFile>>,
+    familiar: Familiar,
     last_id: u64,
     /// Nothing is known of the mappings before this time.
     lost_until: u64,
@@ -274,12 +277,16 @@ impl Processes {
                 && image.last_seen >= no_room
                 && now.saturating_sub(image.first_seen) < KEEP_BUSY
                 && image.degraded_at.is_none_or(|since| now.saturating_sub(since) < KEEP_IDLE);
+            if !keep && image.exited {
+                self.familiar.note_ended(&image, now, tables);
+            }
             drop(image);
             if !keep {
                 retire(shared, tables);
             }
             keep
         });
+        self.familiar.sweep(now, tables);
         self.groups.sweep(now, tables);
         self.files.retain(|_, file| Arc::strong_count(file) > 1);
     }

@@ -31,8 +31,6 @@ pub struct Attachment {
     /// The ID of the setup that the kernel chose by the process's executable.
     guess: u64,
     thread_pointer: u64,
-    /// The kernel's key for the executable, or 0.
-    pub executable: u64,
     /// How many mappings there were when none of them held a runtime.
     pub searched_mappings: usize,
     pub searched_since: Option<u64>,
@@ -138,11 +136,8 @@ impl Attachment {
         self.setup().map_or(!self.is_settled(), Setup::has_list)
     }
 
-    pub fn note_sample(&mut self, sample: &Sample, miss: Option<&Miss>) {
-        if let Some(miss) = miss {
-            (self.guess, self.thread_pointer) = (sample.runtime, miss.thread_pointer);
-            self.executable = self.executable.max(miss.executable);
-        }
+    pub fn note_miss(&mut self, sample: &Sample, miss: &Miss) {
+        (self.guess, self.thread_pointer) = (sample.runtime, miss.thread_pointer);
     }
 
     /// The job, if an attempt is due for a sample of this time.

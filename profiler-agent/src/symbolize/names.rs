@@ -42,7 +42,8 @@ pub struct Names {
 
 impl Names {
     pub fn text(&self, id: u32) -> &str {
-        std::str::from_utf8(self.texts.get(id)).unwrap_or_default()
+        // SAFETY: only `add_function` adds texts, and each is a whole `str`.
+        unsafe { std::str::from_utf8_unchecked(self.texts.get(id)) }
     }
 
     pub fn function(&self, id: u32) -> Function {

@@ -57,6 +57,10 @@ impl Telemetry {
         self.source.is_some()
     }
 
+    pub fn is_silent(&self) -> bool {
+        !self.has_source() && self.published.is_none()
+    }
+
     /// Whether the process says that its threads have contexts, and no file so far tells where.
     pub fn lacks_source(&self) -> bool {
         !self.has_source() && self.published.as_ref().is_some_and(|own| own.has_thread_contexts)

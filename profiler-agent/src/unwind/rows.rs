@@ -4,6 +4,9 @@ use profiler_common::rule::Rule;
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
 
+/// Enough for most stretches of compiled code.
+const USUAL_SPANS: usize = 2048;
+
 /// A rule, from an offset in a stretch up to the next row.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Row {
@@ -18,7 +21,7 @@ pub struct Rows {
 
 impl Rows {
     pub fn new(range: Range<u64>) -> Self {
-        Self { range, spans: Vec::new() }
+        Self { range, spans: Vec::with_capacity(USUAL_SPANS) }
     }
 
     /// What lies outside the range is left out. Where spans overlap, the lower one counts.

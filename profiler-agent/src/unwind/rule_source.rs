@@ -67,12 +67,14 @@ impl<'a> RuleSource<'a> {
         if let Some(cfi) = &self.eh_frame {
             rows.gaps().into_iter().for_each(|gap| cfi.fill(gap, &mut rows));
         }
-        for (gap, _) in self.code_gaps(&mut rows) {
-            if let Some(cfi) = self.debug_frame() {
-                cfi.fill(gap.addresses(), &mut rows);
-            }
+        let mut gaps = self.code_gaps(&mut rows);
+        if !gaps.is_empty()
+            && let Some(cfi) = self.debug_frame()
+        {
+            gaps.iter().for_each(|(gap, _)| cfi.fill(gap.addresses(), &mut rows));
+            gaps = self.code_gaps(&mut rows);
         }
-        for (gap, section) in self.code_gaps(&mut rows) {
+        for (gap, section) in gaps {
             self.disassemble(gap.addresses(), section, &mut rows);
         }
         rows

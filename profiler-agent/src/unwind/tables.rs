@@ -234,6 +234,13 @@ impl KernelTables {
         self.shared.tables().runtime_of_executable(key).set(key, id);
     }
 
+    pub fn set_familiar(&mut self, executable: u64, is_familiar: bool) {
+        let place = self.shared.tables().familiar(executable);
+        if is_familiar || place.get() == executable {
+            place.set(executable * u64::from(is_familiar));
+        }
+    }
+
     pub fn set_whereabouts(&mut self, token: u64, whereabouts: Whereabouts) {
         self.shared.tables().set_whereabouts(token, bytemuck::must_cast(whereabouts));
     }
