@@ -36,7 +36,9 @@ impl Knowledge {
             image.telemetry.searched_mappings = if is_whole { count } else { 0 };
         }
         self.publish_whereabouts(image);
-        image.is_in_kernel().then(|| image.telemetry.look(image.began, self.now))?
+        let key = image.executable_key;
+        let is_unlikely = || self.processes.familiar.publishes_nothing(key);
+        image.is_in_kernel().then(|| image.telemetry.look(image.began, self.now, is_unlikely))?
     }
 
     pub(super) fn learn_telemetry(&mut self, image: &mut Image, sight: Sight) {

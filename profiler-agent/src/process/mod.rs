@@ -77,7 +77,7 @@ pub struct Processes {
     pub groups: Groups,
     images: HashMap<u32, ImageRef>,
     files: HashMap<FileId, Arc<MappedFile>>,
-    familiar: Familiar,
+    pub familiar: Familiar,
     last_id: u64,
     /// Nothing is known of the mappings before this time.
     lost_until: u64,

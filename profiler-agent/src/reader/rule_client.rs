@@ -18,7 +18,7 @@ use std::sync::{Arc, Weak};
 const TIMEOUT: u64 = 3 * SECOND;
 /// Few enough that sending never blocks.
 const MAX_IN_FLIGHT: usize = 64;
-const REST_INTERVAL: u64 = 2 * SECOND;
+const REST_INTERVAL: u64 = 4 * SECOND;
 /// With more files than this, the reader only keeps those that are in use.
 const MAX_IDLE_FILES: usize = 256;
 /// A file is given up once the reader has died on it this often. Once may be chance.

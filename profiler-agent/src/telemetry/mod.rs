@@ -14,7 +14,7 @@ use std::cell::LazyCell;
 use std::sync::Arc;
 
 /// The kernel does not tell when a process publishes its context. So the agent looks, at gaps that grow
-/// from one of these: for a process that has a source, a new one, and one that was there before.
+/// from one of these: for a process that has a source, a new one, and one that is unlikely to change.
 const FIRST_GAPS: [u64; 3] = [20 * MILLISECOND, SECOND, 16 * SECOND];
 const GROWTH: u64 = 4;
 /// For a context that has been found, and takes one read to check.
@@ -27,6 +27,7 @@ pub struct Telemetry {
     pub whereabouts: Whereabouts,
     /// How many mappings the process had when none was a source.
     pub searched_mappings: usize,
+    pub was_seen: bool,
     source: Option<Loaded>,
     /// 0 before the first look.
     looked_at: u64,
@@ -80,9 +81,14 @@ impl Telemetry {
     }
 
     /// If one is due. `began` is 0 for a process that is older than all that is known of it.
-    pub fn look(&mut self, began: u64, now: u64) -> Option<Look> {
+    pub fn look(
+        &mut self,
+        began: u64,
+        now: u64,
+        is_unlikely: impl FnOnce() -> bool,
+    ) -> Option<Look> {
         if self.gap == 0 {
-            let first = FIRST_GAPS[if began == 0 { 2 } else { 1 }];
+            let first = FIRST_GAPS[if began == 0 || is_unlikely() { 2 } else { 1 }];
             (self.looked_at, self.gap) = (began, if began == 0 { first / GROWTH } else { first });
         }
         if self.is_looking || self.looked_at != 0 && now < self.looked_at + self.gap {
@@ -96,7 +102,7 @@ impl Telemetry {
 
     /// Returns whether the process describes itself differently now.
     pub fn learn(&mut self, Sight { published, whereabouts }: Sight) -> bool {
-        self.is_looking = false;
+        (self.is_looking, self.was_seen) = (false, true);
         self.whereabouts = whereabouts.unwrap_or(self.whereabouts);
         let is_new = |new: &Arc<Published>| self.published.as_ref() != Some(new);
         let Some(new) = published.filter(is_new) else { return false };
