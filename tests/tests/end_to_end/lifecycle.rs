@@ -1,6 +1,7 @@
 //! Processes, libraries and containers that come and go.
 
 use profiler_tests::agent::{FAST, Recorder, Stack, record};
+use profiler_tests::otlp;
 use profiler_tests::process::{Running, run};
 use profiler_tests::workload::{CC, Workshop, plugin, real};
 
@@ -13,6 +14,23 @@ fn a_parallel_build_of_short_processes() {
             .iter()
             .all(|name| recording.count(|s| s.process == *name) > 0)
     );
+}
+
+#[test]
+fn a_program_that_is_over_before_the_agent_wakes_has_its_stacks_and_its_own_service() {
+    let workshop = Workshop::build("head -c 1000000 /dev/urandom >noise");
+    let job = "while :; do OTEL_SERVICE_NAME=packer gzip <noise >/dev/null; done";
+    let record = "$TEST_AGENT record --frequency 49 --duration 5s -o a.otlp";
+    run(&mut workshop
+        .command(&format!("OTEL_SERVICE_NAME=shell sh -c '{job}' & {record}; kill $!")));
+    let mut samples = otlp::samples(&otlp::read_file(&workshop.path("a.otlp")));
+    samples
+        .retain(|sample| sample.locations.first().is_some_and(|leaf| leaf.file.ends_with("/gzip")));
+    assert!(otlp::count(&samples) > 100);
+    for sample in samples {
+        assert!(sample.locations.len() > 3 && !sample.has("[cut]"), "{sample:?}");
+        assert_eq!(sample.resource["service.name"], "packer");
+    }
 }
 
 #[test]

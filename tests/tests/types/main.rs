@@ -5,6 +5,7 @@ mod kernels;
 mod links;
 mod memory;
 mod off_cpu;
+mod runtimes;
 mod snapshots;
 
 use profiler_tests::otlp::{self, Sample};
