@@ -85,13 +85,14 @@ fn waiting_for_a_cpu_is_told_from_blocking() {
 fn a_woken_thread_that_has_to_queue_is_no_longer_blocked() {
     // It sleeps for half a second in all, and only gets a CPU that its rival does not want.
     let script = "./waits computes 5000 >/dev/null & chrt --idle 0 ./waits known; kill $!";
-    let (samples, printed) = record(
-        &Workshop::compile("waits"),
-        &format!("--profile off-cpu -- taskset -c 0 sh -c '{script}'"),
-    );
-    let queued = figure(&printed, "sleeps") - 500e6;
+    let (workshop, arguments) =
+        (Workshop::compile("waits"), format!("--profile off-cpu -- taskset -c 0 sh -c '{script}'"));
+    // Now and then the scheduler owes it so much time that it never queues.
+    let (samples, queued) = wait_for("a run in which it queues", || {
+        let (samples, printed) = record(&workshop, &arguments);
+        Some((samples, figure(&printed, "sleeps") - 500e6)).filter(|(_, queued)| *queued > 5e6)
+    });
     assert_near("asleep", waited(&samples, &["sleeps", "[blocked]"]), 500e6, 0.02);
-    assert!(queued > 5e6, "{printed}");
     assert_near("queued", waited(&samples, &["sleeps", "[waiting for a CPU]"]), queued, 0.3);
 }
 

@@ -21,7 +21,9 @@ fn assert_complete(recording: &Recording) {
         "{:?}; in javac {whole} of {all} are whole, and {unknown} lack a name",
         recording.counts
     );
-    assert!(all >= 300 && whole * 100 >= all * 99 && unknown * 100 <= all, "{recording}");
+    assert!(all >= 300 && whole * 100 >= all * 99, "{recording}");
+    // The names of a process's last moments go with it, whichever of its threads ran then.
+    assert!(unknown * 100 <= recording.counts.samples, "{recording}");
 }
 
 #[test]
