@@ -28,6 +28,8 @@ const MAX_INSTRUCTIONS: usize = 48;
 const MAX_SEARCH: usize = 20;
 /// How many of those may point to code.
 const MAX_CANDIDATES: usize = 3;
+/// In words, from where a barrier has saved `r13` to its return address.
+const R13_TO_RETURN: i64 = 16;
 
 const PUSH_RAX: &[u8] = &[0x50];
 const PUSH_RBP: &[u8] = &[0x55];
@@ -359,6 +361,11 @@ impl<T: Thread> Here<'_, T> {
                 None => {}
             }
             let Some(entry) = self.entry_of(&caller, blob) else { continue };
+            // A barrier saves the flags and all registers, and the interpreter returns through `r13`.
+            let is_flags = |word: u64| word & !0x20_0cd5 == 0x202;
+            if self.slot(at, R13_TO_RETURN) == Ok(caller.pc) && self.slot(at, R13_TO_RETURN - 1).is_ok_and(is_flags) {
+                return self.caller_at(at.wrapping_add(8 * R13_TO_RETURN as u64));
+            }
             if self.code(entry).starts_with(PUSH_RBP) {
                 return Some(Caller { fp_at: at.wrapping_sub(8), ..caller });
             }
