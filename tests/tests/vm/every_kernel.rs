@@ -11,10 +11,11 @@ const VERIFIER_LIMIT: u32 = 1_000_000;
 const SETTLE: &str =
     "while grep -qs '^State:.R' /proc/$agent/task/*/status; do usleep 200000; done";
 
-/// Kernel threads, a module, a BPF program, softirqs on an idle CPU, and idle time.
-const KERNEL_WORK: &str = "insmod /modules/brd.ko rd_size=200000
-    timeout 2 sh -c 'while dd if=/dev/zero of=/dev/ram0 bs=1M count=50 conv=fsync 2>&-; do :; done' || true
-    ulimit -l unlimited; ./busy_bpf; timeout 3 sh -c 'while :; do usleep 300; done' || true; sleep 1";
+/// Kernel threads that write pages back, a module, a BPF program, packets for an idle CPU, and idle time.
+const KERNEL_WORK: &str = "insmod /modules/brd.ko rd_size=200000; echo 1000000 >/proc/sys/vm/dirty_background_bytes
+    timeout 2 sh -c 'while dd if=/dev/zero of=/dev/ram0 bs=1M count=50 2>&-; do :; done' || true
+    ulimit -l unlimited; ./busy_bpf; ip link set lo up; echo 2 >/sys/class/net/lo/queues/rx-0/rps_cpus
+    taskset 1 ./packets; sleep 1";
 
 /// Goes on with the kernel's types in a file, once the agent has refused to do with less.
 pub const HIDE_TYPES: &str =
@@ -27,7 +28,7 @@ pub const HIDE_TYPES: &str =
 
 /// Commands that build what `record` runs.
 pub fn build(compiler: &str) -> String {
-    format!("for name in split busy_bpf; do {compiler} $SRC/$name.c -o $name; done")
+    format!("for name in split busy_bpf packets; do {compiler} $SRC/$name.c -o $name; done")
 }
 
 pub fn record(kernel: &str, files: &Workshop, before: &str, work: &str) -> Recording {
@@ -60,12 +61,18 @@ fn assert_verifier_has_room(kernel: &str, recording: &Recording) {
 fn assert_kernel_work_is_named(recording: &Recording) {
     let in_kernel =
         |name: &str| recording.count(|stack| stack.kernel.iter().any(|frame| frame.contains(name)));
+    eprintln!(
+        "DEBUG {} {} {}",
+        in_kernel("brd_"),
+        recording.count(|s| s.has("kthread")),
+        recording.count(|s| s.has("do_idle"))
+    );
     assert!(in_kernel("brd_") > 5 && in_kernel("_multiply") > 50, "{recording}");
     recording.assert_all(3, |stack| stack.has("kthread"), |stack| stack.user.is_empty());
     let is_interrupt =
         |frame: &String| ["irq", "sysvec", "interrupt"].iter().any(|word| frame.contains(word));
     recording.assert_all(
-        1,
+        3,
         |stack| stack.has("do_idle"),
         |stack| stack.kernel.iter().any(is_interrupt),
     );
