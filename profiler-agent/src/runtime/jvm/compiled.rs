@@ -9,6 +9,8 @@ use std::ops::Range;
 
 /// Compilers inline 15 deep, and 100 through method handles.
 const MAX_INLINED: usize = 128;
+/// The most bytes of the instruction that polls for a safepoint.
+const POLL_SIZE: i32 = 4;
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct Compilation {
@@ -129,6 +131,10 @@ impl Nmethods {
             return None;
         }
         if scope == 0 {
+            // A loop's last safepoint is followed by its jump back, where many samples land.
+            scope = first_place_from(memory, &sections.places, behind - 1 - POLL_SIZE)?[1];
+        }
+        if scope == 0 {
             return alone();
         }
 
@@ -244,7 +250,8 @@ mod tests {
         let both = Some(vec![(INNER, Some(2)), (OUTER, Some(7))]);
         assert_eq!(scopes(Position::Call(CODE + 15), |_| ()), both);
         assert_eq!(scopes(Position::Within(CODE + 3), |_| ()), both);
-        assert_eq!(scopes(Position::Within(CODE + 16), |_| ()), Some(vec![(OUTER, None)]));
+        assert_eq!(scopes(Position::Within(CODE + 20), |_| ()), both);
+        assert_eq!(scopes(Position::Within(CODE + 21), |_| ()), Some(vec![(OUTER, None)]));
         assert_eq!(scopes(Position::Call(CODE + 3), |_| ()), None, "no call ends there");
     }
 
