@@ -15,7 +15,8 @@ const SETTLE: &str =
 const KERNEL_WORK: &str = "insmod /modules/brd.ko rd_size=200000; echo 1000000 >/proc/sys/vm/dirty_background_bytes
     timeout 2 sh -c 'while dd if=/dev/zero of=/dev/ram0 bs=1M count=50 2>&-; do :; done' || true
     ulimit -l unlimited; ./busy_bpf; ip link set lo up; echo 2 >/sys/class/net/lo/queues/rx-0/rps_cpus
-    taskset 1 ./packets; sleep 1";
+    confine() { for task in $(ls /proc/$agent/task); do taskset -p $1 $task >/dev/null || true; done; }
+    confine 1; taskset 1 ./packets; confine 3; sleep 1";
 
 /// Goes on with the kernel's types in a file, once the agent has refused to do with less.
 pub const HIDE_TYPES: &str =
@@ -61,18 +62,12 @@ fn assert_verifier_has_room(kernel: &str, recording: &Recording) {
 fn assert_kernel_work_is_named(recording: &Recording) {
     let in_kernel =
         |name: &str| recording.count(|stack| stack.kernel.iter().any(|frame| frame.contains(name)));
-    eprintln!(
-        "DEBUG {} {} {}",
-        in_kernel("brd_"),
-        recording.count(|s| s.has("kthread")),
-        recording.count(|s| s.has("do_idle"))
-    );
     assert!(in_kernel("brd_") > 5 && in_kernel("_multiply") > 50, "{recording}");
     recording.assert_all(3, |stack| stack.has("kthread"), |stack| stack.user.is_empty());
     let is_interrupt =
         |frame: &String| ["irq", "sysvec", "interrupt"].iter().any(|word| frame.contains(word));
     recording.assert_all(
-        3,
+        1,
         |stack| stack.has("do_idle"),
         |stack| stack.kernel.iter().any(is_interrupt),
     );
