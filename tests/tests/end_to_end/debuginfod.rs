@@ -13,10 +13,11 @@ fn served(count: usize) -> (Workshop, Running, String) {
         objcopy --only-keep-debug --add-section .debug_filler=filler $i served/$i.debug; strip $i; done"
     ));
     let port = free_port();
-    // It listens on all addresses, so the whole test has a network of its own.
+    // It listens on all addresses, so the whole test has a network of its own. It scans each second, so
+    // that a file which its first scan misses is not lost for five minutes.
     let server = Running::start(
         workshop
-            .command(&format!("exec debuginfod -d :memory: -p {port} -F served"))
+            .command(&format!("exec debuginfod -d :memory: -t 1 -p {port} -F served"))
             .env_remove("DEBUGINFOD_URLS"),
     );
     let url = format!("http://127.0.0.1:{port}");

@@ -28,7 +28,9 @@ fn a_collector_accepts_the_export_and_passes_on_the_stacks() {
     let ports = Ports::free();
     let _collector = collector::start(&receiver, ports, None);
     let url = format!("http://127.0.0.1:{}", ports.grpc);
-    let agent = start(agent(&["run", "--interval", "1s", "--otlp-endpoint", &url]).args(FAST));
+    // At this frequency, a slow machine would pass the default limit.
+    let options = ["run", "--interval=1s", "--cpu-limit=100", "--otlp-endpoint", &url];
+    let agent = start(agent(&options).args(FAST));
     let used: f64 = run(&mut workshop.command("exec ./split 2500")).trim().parse().unwrap();
     let agent = agent.stop(Signal::TERM);
     assert!(agent.status.success() && !agent.stderr.contains("warn"), "{}", agent.stderr);

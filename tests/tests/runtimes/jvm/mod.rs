@@ -110,7 +110,9 @@ fn a_known_tree_has_its_shares_files_and_lines_in_each_version_and_tier() {
             let all = count(&|_| true);
             assert!(all >= 250, "only {all} samples");
             assert_share(count(&|sample| sample.has(&heavy[1].0)), all, 0.7);
-            assert!(count(&|sample| java_lines(sample).last() == Some(&spin)) > all * 8 / 10);
+            let with_line = count(&|sample| java_lines(sample).last() == Some(&spin));
+            eprintln!("{with_line} of {all} leaves have their line");
+            assert!(with_line > all * 8 / 10);
             let inlined = count(&|sample| is_inlined(sample, &heavy[2].0));
             assert_eq!(inlined > 0, tier != INTERPRETER);
         }
