@@ -12,7 +12,7 @@ use crate::clock::{MILLISECOND, SECOND};
 use crate::limits::Budget;
 use crate::process::{Change, Event, Filter, Findings, Inspection, Pods, Processes, Verdict};
 use crate::profile::{
-    Context, KernelSymbol, Outcome, Owner, Schedule, TraceId, Waits, Window, Windows,
+    Context, KernelName, Outcome, Owner, Schedule, TraceId, Waits, Window, Windows,
 };
 use crate::runtime::Sources;
 use crate::unwind::{KernelTables, Row, SharedTables};
@@ -236,7 +236,7 @@ impl Engine {
         &mut self.knowledge.requests
     }
 
-    pub fn name_kernel_frames(&mut self, mut name: impl FnMut(u64) -> Arc<KernelSymbol>) {
+    pub fn name_kernel_frames(&mut self, mut name: impl FnMut(u64) -> KernelName) {
         self.windows.iter_mut().for_each(|window| window.name_kernel_frames(&mut name));
     }
 

@@ -20,8 +20,8 @@ use crate::binary::{Binary, OpenFile};
 use crate::process::Origin;
 use crate::symbolize::Jit;
 use profiler_common::tables::CodeKey;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, OnceLock};
 
 /// What a frame's offset refers to.
 pub enum Code {
@@ -58,6 +58,9 @@ impl Code {
         }
     }
 }
+
+/// On old kernels, it is filled in a moment after it was asked for.
+pub type KernelName = Arc<OnceLock<KernelSymbol>>;
 
 pub struct KernelSymbol {
     /// Empty if unknown.

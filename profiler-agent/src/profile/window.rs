@@ -1,7 +1,9 @@
 //! The samples of a stretch of time, before their frames have names.
 
 use super::waits::WaitStack;
-use super::{Code, Context, Counts, KernelSymbol, Outcome, Owner, SampleType, SliceSet};
+use super::{
+    Code, Context, Counts, KernelName, KernelSymbol, Outcome, Owner, SampleType, SliceSet,
+};
 use crate::limits::Effort;
 use crate::process::Verdict;
 use crate::runtime::Source;
@@ -120,7 +122,7 @@ pub struct Window {
     pub(super) epoch_offsets: Vec<(u64, i64)>,
     pub frames: IndexSet<Frame, RandomState>,
     pub codes: HashMap<u32, Arc<Code>>,
-    pub kernel_symbols: HashMap<u64, Arc<KernelSymbol>>,
+    kernel_names: HashMap<u64, KernelName>,
     /// The frames of runtimes, by the address of their allocation.
     pub sources: HashMap<u64, Arc<Source>>,
     /// Indexes into `frames`, leaf first.
@@ -262,14 +264,11 @@ impl Window {
         let copy = |index: &u32| {
             let frame = from.frames[*index as usize];
             let Frame { code, offset } = frame;
-            match (
-                from.codes.get(&code),
-                from.sources.get(&offset),
-                from.kernel_symbols.get(&offset),
-            ) {
+            match (from.codes.get(&code), from.sources.get(&offset), from.kernel_names.get(&offset))
+            {
                 (Some(code), ..) => return self.user_frame(code, offset),
                 (_, Some(source), _) => return self.source_frame(source),
-                (.., Some(symbol)) => drop(self.kernel_symbols.insert(offset, symbol.clone())),
+                (.., Some(name)) => drop(self.kernel_names.insert(offset, name.clone())),
                 _ => {}
             }
             self.frames.insert_full(frame).0 as u32
@@ -290,7 +289,7 @@ impl Window {
         let leaf = leaf.map(|leaf| self.frames.insert_full(leaf).0 as u32);
         let is_tracing = |index: &u32| {
             let Frame { code, offset } = self.frames[*index as usize];
-            let symbol = self.kernel_symbols.get(&offset).filter(|_| code == Frame::KERNEL);
+            let symbol = self.kernel_symbol(offset).filter(|_| code == Frame::KERNEL);
             symbol.is_some_and(|symbol| TRACING.iter().any(|start| symbol.name.starts_with(start)))
         };
         let frames = self.stacks.get(stack);
@@ -346,8 +345,13 @@ impl Window {
         }
     }
 
-    pub fn name_kernel_frames(&mut self, mut name: impl FnMut(u64) -> Arc<KernelSymbol>) {
+    pub fn name_kernel_frames(&mut self, mut name: impl FnMut(u64) -> KernelName) {
         let named = self.unnamed_kernel_addresses.drain(..).map(|address| (address, name(address)));
-        self.kernel_symbols.extend(named);
+        self.kernel_names.extend(named);
+    }
+
+    /// Waits for a name that is still being looked up.
+    pub fn kernel_symbol(&self, address: u64) -> Option<&KernelSymbol> {
+        self.kernel_names.get(&address).map(|name| name.wait())
     }
 }

@@ -1,22 +1,20 @@
 //! Names for kernel addresses.
 //!
 //! Since 5.13 the kernel prints them itself, which needs no table here and is never out of date.
-//! Older kernels are served from a snapshot of kallsyms.
+//! Older kernels are served from kallsyms, by a thread of its own: the ring would fill while it is read.
 
+use super::kallsyms::Kallsyms;
 use crate::arch::KERNEL_IMAGE;
-use crate::profile::KernelSymbol;
+use crate::profile::{KernelName, KernelSymbol};
 use aya::maps::{Array, MapData};
-use blazesym::MaybeDefault;
-use blazesym::symbolize::source::{Kernel, Source};
-use blazesym::symbolize::{Input, Symbolizer};
 use foldhash::HashMap;
 use profiler_common::settings::SYMBOL_SIZE;
-use std::cell::RefCell;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::Arc;
+use std::sync::LazyLock;
+use std::sync::mpsc::{self, SendError, Sender};
 
 const MAX_CACHED: usize = 1 << 14;
 
@@ -25,7 +23,7 @@ pub struct KernelNames {
     /// Where the kernel's image lies, unless that is hidden.
     image: Option<Range<u64>>,
     /// Only holds addresses in the image, which never changes.
-    cache: HashMap<u64, Arc<KernelSymbol>>,
+    cache: HashMap<u64, KernelName>,
 }
 
 /// The naming program, and the map that it writes.
@@ -33,67 +31,87 @@ pub type Namer = (OwnedFd, Array<MapData, [u8; SYMBOL_SIZE]>);
 
 enum Lookup {
     Program(Namer),
-    Kallsyms { version: (u64, Vec<Module>) },
+    /// Its thread starts late, and so without the capabilities that the agent gives up.
+    Kallsyms(LazyLock<Sender<Question>>),
+    Hidden,
 }
 
-thread_local! {
-    /// A symbolizer cannot move between threads.
-    static SNAPSHOT: RefCell<Symbolizer> = RefCell::new(symbolizer());
+struct Question {
+    address: u64,
+    /// The offset in the image, if it lies there and that is known.
+    image_offset: Option<u64>,
+    code_changes: u64,
+    name: KernelName,
+}
+
+impl Question {
+    fn answer(self, found: Option<Found>) {
+        let (name, offset, module) = found.unwrap_or_default();
+        // A real address would give away where KASLR put the code.
+        let stand_in = || u64::from(crc32fast::hash(name.as_bytes())) << 16 | offset & 0xffff;
+        let address = self.image_offset.unwrap_or_else(stand_in);
+        let in_image = self.image_offset.is_some();
+        self.name.get_or_init(|| KernelSymbol { address, in_image, name, module });
+    }
 }
 
 impl KernelNames {
     /// There is no namer if the kernel cannot run it.
     pub fn new(namer: Option<Namer>) -> Self {
         let image = image();
-        if namer.is_none() && image.is_none() {
-            log::warn!("kernel frames will have no names: kernel.kptr_restrict hides addresses");
-        }
-        let kallsyms = || Lookup::Kallsyms { version: Default::default() };
-        Self { lookup: namer.map_or_else(kallsyms, Lookup::Program), image, cache: <_>::default() }
+        let lookup = match namer {
+            Some(namer) => Lookup::Program(namer),
+            None if image.is_some() => Lookup::Kallsyms(LazyLock::new(serve_kallsyms)),
+            None => {
+                log::warn!(
+                    "kernel frames will have no names: kernel.kptr_restrict hides addresses"
+                );
+                Lookup::Hidden
+            }
+        };
+        Self { lookup, image, cache: <_>::default() }
     }
 
-    pub fn name(&mut self, address: u64, code_changes: u64) -> Arc<KernelSymbol> {
-        if let Some(symbol) = self.cache.get(&address) {
-            return symbol.clone();
+    pub fn name(&mut self, address: u64, code_changes: u64) -> KernelName {
+        if let Some(name) = self.cache.get(&address) {
+            return name.clone();
         }
         let image = self.image.clone().or(KERNEL_IMAGE);
         let in_image = image.is_some_and(|image| image.contains(&address));
-        let found = match &mut self.lookup {
-            Lookup::Program(namer) => ask_kernel(namer, address),
-            Lookup::Kallsyms { .. } if self.image.is_none() => None,
-            Lookup::Kallsyms { version } => {
-                if !in_image {
-                    let present = (code_changes, loaded_modules());
-                    if *version != present {
-                        *version = present;
-                        SNAPSHOT.set(symbolizer());
-                    }
-                }
-                // Code that has been unloaded would get the name of the module before it.
-                let in_module = || version.1.iter().any(|(_, place)| place.contains(&address));
-                let found = SNAPSHOT.with_borrow(|snapshot| ask_snapshot(snapshot, address));
-                found.filter(|(name, ..)| in_image || name.starts_with("bpf_") || in_module())
-            }
-        };
-        let (name, offset, module) = found.unwrap_or_default();
         let image_offset =
             self.image.as_ref().filter(|_| in_image).map(|image| address - image.start);
-        // A real address would give away where KASLR put the code.
-        let stand_in = || u64::from(crc32fast::hash(name.as_bytes())) << 16 | offset & 0xffff;
-        let symbol = Arc::new(KernelSymbol {
-            address: image_offset.unwrap_or_else(stand_in),
-            in_image: image_offset.is_some(),
-            name,
-            module,
-        });
+        let name = KernelName::default();
+        let question = Question { address, image_offset, code_changes, name: name.clone() };
+        match &self.lookup {
+            Lookup::Program(namer) => question.answer(ask_kernel(namer, address)),
+            Lookup::Kallsyms(thread) => {
+                thread.send(question).unwrap_or_else(|SendError(question)| question.answer(None))
+            }
+            Lookup::Hidden => question.answer(None),
+        }
         if in_image {
             if self.cache.len() >= MAX_CACHED {
                 self.cache.clear();
             }
-            self.cache.insert(address, symbol.clone());
+            self.cache.insert(address, name.clone());
         }
-        symbol
+        name
     }
+}
+
+fn serve_kallsyms() -> Sender<Question> {
+    let (sender, questions) = mpsc::channel::<Question>();
+    let serve = move || {
+        let mut kallsyms = Kallsyms::new(Default::default());
+        for question @ Question { address, image_offset, code_changes, .. } in questions {
+            let found = kallsyms.find(address, image_offset.is_some(), code_changes);
+            question.answer(found.map(|(name, offset)| (function_of(&name), offset, "".into())));
+        }
+    };
+    if let Err(error) = std::thread::Builder::new().name("kallsyms".into()).spawn(serve) {
+        log::warn!("kernel frames will have no names: {error}");
+    }
+    sender
 }
 
 /// A function, the offset in it, and its module.
@@ -116,32 +134,6 @@ fn parse_symbol(text: &str) -> Option<Found> {
 /// A function that was interrupted at its start is looked up a byte early, in the padding before it.
 fn function_of(symbol: &str) -> Box<str> {
     symbol.strip_prefix("__pfx_").unwrap_or(symbol).into()
-}
-
-fn symbolizer() -> Symbolizer {
-    Symbolizer::builder().enable_auto_reload(false).build()
-}
-
-fn ask_snapshot(snapshot: &Symbolizer, address: u64) -> Option<Found> {
-    let kernel = Kernel { vmlinux: MaybeDefault::None, kaslr_offset: Some(0), ..Kernel::default() };
-    let found = snapshot.symbolize_single(&Source::Kernel(kernel), Input::AbsAddr(address)).ok()?;
-    // The list has no sizes, and no function is this long.
-    let symbol = found.into_sym().filter(|symbol| symbol.offset <= 0xffff)?;
-    Some((function_of(&symbol.name), symbol.offset as u64, "".into()))
-}
-
-/// A name, and where it lies.
-type Module = (String, Range<u64>);
-
-fn loaded_modules() -> Vec<Module> {
-    let module = |line: &str| {
-        let [name, size, _, _, _, start, ..] = line.split(' ').collect::<Vec<_>>()[..] else {
-            return None;
-        };
-        let start = u64::from_str_radix(start.strip_prefix("0x")?, 16).ok()?;
-        Some((name.into(), start..start.checked_add(size.parse().ok()?)?))
-    };
-    fs::read_to_string("/proc/modules").unwrap_or_default().lines().filter_map(module).collect()
 }
 
 /// Reads no further into kallsyms than it has to.

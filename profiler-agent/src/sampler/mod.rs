@@ -4,6 +4,7 @@ mod btf;
 mod cpus;
 mod deadlock;
 mod host;
+mod kallsyms;
 mod kernel_names;
 mod meeting;
 mod perf_event;

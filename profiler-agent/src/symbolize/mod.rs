@@ -245,7 +245,7 @@ fn locate<'a>(
         }
         None if let Some(mark) = frame.mark() => return (None, bare(names.add_plain(mark, ""))),
         None => {
-            let symbol = window.kernel_symbols.get(&frame.offset);
+            let symbol = window.kernel_symbol(frame.offset);
             let module =
                 kernel.filter(|_| symbol.is_some_and(|s| s.in_image)).map(KernelImage::module);
             let named = symbol.is_some_and(|symbol| !symbol.name.is_empty());

@@ -85,7 +85,7 @@ fn hosts_with_cgroup_v1_v2_and_both() {
         let [_, bytes, log] = run_in_guest(kernel, &Workshop::compile("split"), &script);
         let bytes: Vec<u8> = bytes.split_whitespace().map(|byte| byte.parse().unwrap()).collect();
         let mut samples = otlp::samples(&Request::decode(&bytes[..]).unwrap());
-        samples.retain(|sample| sample.has("heavy"));
+        samples.retain(|sample| has(sample, &[("process.executable.name", "split")]));
         let contained = count(&samples, &[("container.id", &id), ("service.name", "split")]);
         let in_unit = count(&samples, &[("service.name", "cron")]);
         assert!(contained > 10 && in_unit > 10, "{mounts}: {contained} and {in_unit}\n{log}");

@@ -6,8 +6,7 @@ use profiler_tests::workload::Workshop;
 
 const VERIFIER_LIMIT: u32 = 1_000_000;
 
-/// Without `bpf_snprintf` the agent reads kallsyms, which in an emulator takes so long that copies
-/// fill the ring.
+/// Waits until the agent has read all that it wants to, which in an emulator takes seconds.
 const SETTLE: &str =
     "while grep -qs '^State:.R' /proc/$agent/task/*/status; do usleep 200000; done";
 

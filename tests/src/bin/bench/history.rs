@@ -122,7 +122,7 @@ impl Tape {
         // The kernel's frames are the ones that need no file for their names.
         window.name_kernel_frames(|address| {
             let name = self.functions[address as usize].as_str().into();
-            Arc::new(KernelSymbol { name, module: "".into(), address, in_image: false })
+            Arc::new(KernelSymbol { name, module: "".into(), address, in_image: false }.into())
         });
         window
     }
