@@ -45,7 +45,13 @@ const ARM64: Machine = Machine {
         mkdir root/lib; cp -L /usr/aarch64-linux-gnu/lib/libc.so.6 /usr/aarch64-linux-gnu/lib/ld-linux-aarch64.so.1 root/lib"#,
 };
 
-/// Runs commands while the whole guest is recorded, by the agent whose PID is in `$agent`.
+/// `tasks` lists the threads of the agent and its readers. `settle` waits until they have read all that they
+/// want to, which in an emulator takes seconds.
+const FUNCTIONS: &str = "tasks() { ls /proc/$agent/task; cat /proc/$agent/task/*/children 2>&- || true; }
+    settle() { while grep -qs '^State:.R' $(printf '/proc/%s/status ' $(tasks)); do usleep 200000; done; }";
+
+/// Runs commands while the whole guest is recorded, by the agent whose PID is in `$agent`. They can call
+/// `tasks` and `settle`.
 pub fn record_whole_guest(
     kernel: &str,
     files: &Workshop,
@@ -53,7 +59,7 @@ pub fn record_whole_guest(
     commands: &str,
 ) -> Recording {
     let script = format!(
-        "{before}; mkfifo log; profiler-agent record -o profile.folded 2>log & agent=$!; exec 3<log
+        "{FUNCTIONS}; {before}; mkfifo log; profiler-agent record -o profile.folded 2>log & agent=$!; exec 3<log
         while read line <&3; do echo \"$line\" >&2; case $line in *sampling*) break; esac; done
         kill -0 $agent; {commands}; kill $agent; cat <&3 >&2"
     );

@@ -31,12 +31,11 @@ fn a_process_with_130_000_mappings() {
     };
     let before =
         format!("echo 200000 >/proc/sys/vm/max_map_count; cp awkward older; {}", start("older"));
-    let recording = record_whole_guest(
-        "6.1",
-        &Workshop::compile("awkward"),
-        &before,
-        &format!("{}; sleep 8", start("awkward")),
-    );
+    let run = "used() { cut -d ' ' -f 14 /proc/$(pidof $1)/stat; }
+        run() { end=$(($(used $1) + 100)); while [ $(used $1) -lt $end ]; do usleep 200000; done; }
+        for process in older awkward; do run $process; settle; run $process; run $process; done";
+    let commands = format!("{}; {run}", start("awkward"));
+    let recording = record_whole_guest("6.1", &Workshop::compile("awkward"), &before, &commands);
     for process in ["older", "awkward"] {
         let whole = recording
             .count(|stack| stack.process == process && stack.has_calls("main;many_mappings;leaf"));

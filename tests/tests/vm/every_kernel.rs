@@ -6,15 +6,11 @@ use profiler_tests::workload::Workshop;
 
 const VERIFIER_LIMIT: u32 = 1_000_000;
 
-/// Waits until the agent has read all that it wants to, which in an emulator takes seconds.
-const SETTLE: &str =
-    "while grep -qs '^State:.R' /proc/$agent/task/*/status; do usleep 200000; done";
-
 /// Kernel threads that write pages back, a module, a BPF program, packets for an idle CPU, and idle time.
 const KERNEL_WORK: &str = "insmod /modules/brd.ko rd_size=200000; echo 1000000 >/proc/sys/vm/dirty_background_bytes
     timeout 2 sh -c 'while dd if=/dev/zero of=/dev/ram0 bs=1M count=50 2>&-; do :; done' || true
     ulimit -l unlimited; ./busy_bpf; ip link set lo up; echo 2 >/sys/class/net/lo/queues/rx-0/rps_cpus
-    confine() { for task in $(ls /proc/$agent/task); do taskset -p $1 $task >/dev/null || true; done; }
+    confine() { for task in $(tasks); do taskset -p $1 $task >/dev/null || true; done; }
     confine 1; taskset 1 ./packets; confine 3; sleep 1";
 
 /// Goes on with the kernel's types in a file, once the agent has refused to do with less.
@@ -36,8 +32,8 @@ pub fn record(kernel: &str, files: &Workshop, before: &str, work: &str) -> Recor
     let verified =
         "grep -l 'prog_type:.7' /proc/$agent/fdinfo/* | xargs grep -h verified_insns || true";
     let work = format!(
-        "{verified}; cp split warm_up; ./warm_up 1500 >/dev/null; {SETTLE}
-        ./split 5000 >/dev/null; {KERNEL_WORK}; {SETTLE}; {work}"
+        "{verified}; cp split warm_up; ./warm_up 1500 >/dev/null; settle
+        ./split 5000 >/dev/null; {KERNEL_WORK}; settle; {work}"
     );
     // In an emulator, the agent's own large files and deep stacks would hold up all the others.
     let before = format!("{before}; export PROFILER_EXCLUDE=executable=profiler-agent");
