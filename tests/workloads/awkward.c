@@ -62,7 +62,7 @@ FRAME static void *worker(void *unused) { return leaf(unused ? 0 : 2), NULL; }
 FRAME static void threads(void) {
     pthread_t thread;
     for (int i = 0; i < 100; i++) pthread_create(&thread, NULL, worker, NULL), pthread_join(thread, NULL);
-    FOR_MILLISECONDS(200) pthread_create(&thread, NULL, worker, &thread), pthread_join(thread, NULL);
+    FOR_MILLISECONDS(1000) pthread_create(&thread, NULL, worker, &thread), pthread_join(thread, NULL);
 }
 
 FRAME static void *survivor(void *unused) { return puts("alone"), fflush(stdout), leaf(1e6), unused; }
