@@ -160,9 +160,9 @@ impl Heap<'_> {
         None
     }
 
-    /// The start of a string, or nothing for a value of another type.
+    /// The start of a string, or nothing for `undefined` and 0. Any other object lies where a string was.
     pub fn name(&self, value: u64) -> Option<String> {
-        if value as u32 == 0 || !self.is_string(self.object(value)?) {
+        if value as u32 == 0 || self.object(value)?.kind == self.metadata.types.oddball {
             return Some(String::new());
         }
         let mut units = Vec::new();
