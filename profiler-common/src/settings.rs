@@ -67,6 +67,8 @@ pub struct Settings {
     pub ring_size: u32,
     /// Where return addresses keep their signature, without the low 32 bits.
     pub signature_bits: u32,
+    /// Non-zero if the verifier knows the way to a task's queue, which can then be read with no call.
+    pub has_typed_queue: u32,
 }
 
 /// Set in the period of a snapshot's events, and in no other.

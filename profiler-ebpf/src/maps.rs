@@ -2,6 +2,7 @@
 
 use crate::growth::Counter;
 use crate::off_cpu::{Place, Stop};
+use crate::scheduler::Clocks;
 use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_RB_AVAIL_DATA};
 use aya_ebpf::helpers::generated::bpf_ktime_get_ns;
 use aya_ebpf::macros::map;
@@ -52,6 +53,7 @@ pub struct Scratch {
     /// When the samples that the program has taken on this CPU will have been paid off.
     pub paid_at: u64,
     pub stop: Stop,
+    pub clocks: Clocks,
     pub dice: u64,
     pub list: ListCursor,
     pub runtime: Setup,

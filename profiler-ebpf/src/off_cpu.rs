@@ -1,8 +1,9 @@
 //! Follows the waits of threads through the scheduler. `profiler_common::wait` tells how they count.
 
-use crate::maps::{PLACES, SAMPLES, STATE, WAITS, now, scratch, setting};
+use crate::maps::{PLACES, SAMPLES, STATE, Scratch, WAITS, lend, now, scratch, setting};
 use crate::pace::{Pace, draw, random};
 use crate::sample::{self, count_lost};
+use crate::scheduler::EXTRAPOLATED;
 use crate::task::{Task, read};
 use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
@@ -87,28 +88,32 @@ pub fn switch<const UNWIND: bool>(context: &RawTracePointContext) {
 /// Returns whether the stack of the running task is to be taken.
 #[inline(always)]
 fn note_switch(context: &RawTracePointContext, state: u32) -> bool {
-    let (time, next) = (now(), context.arg(2));
+    let (task, next) = (Task(context.arg(1)), context.arg(2));
+    let is_runnable = context.arg::<u64>(0) as u8 != 0 || state == TASK_RUNNING;
+    let (glance, Some(scratch)) = (task.glance(is_runnable), scratch(OFF_CPU)) else {
+        return false;
+    };
+    // A sampled wait has exact times. Any other only counts once it has grown long.
+    let time = glance.rough_time(&mut scratch.clocks);
     if let Some(Followed { wait, .. }) = entry_of(Task(next)).filter(|entry| entry.wait.start != 0)
     {
         if wait.weight != 0 || time > wait.limit {
-            report_wait(next, time);
+            lend(scratch, |_| report_wait(next));
         }
         // The agent must find a wait either here or in the ring.
         core::hint::black_box(wait).start = 0;
     }
-    let task = Task(context.arg(1));
     if state & TASK_DEAD != 0 {
         forget(task);
         return false;
     }
-    let is_runnable = context.arg::<u64>(0) as u8 != 0 || state == TASK_RUNNING;
-    stop(task, is_runnable, time) == Some(true)
+    stop(task, scratch, is_runnable, glance.is_throttled, time) == Some(true)
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn report_wait(task: u64, time: u64) -> u32 {
-    let task = Task(task);
+extern "C" fn report_wait(task: u64) -> u32 {
+    let (task, time) = (Task(task), now());
     let (Some(entry), Some(scratch)) = (entry_of(task), scratch(OFF_CPU)) else { return 0 };
     let Followed { wait, when_sampled, .. } = entry;
     if wait.weight == 0 {
@@ -135,12 +140,17 @@ extern "C" fn report_wait(task: u64, time: u64) -> u32 {
 
 /// Returns whether the wait is sampled. If not, it has begun.
 #[inline(always)]
-fn stop(task: Task, is_runnable: bool, time: u64) -> Option<bool> {
-    let (mut entry, scratch) = (entry_of(task), scratch(OFF_CPU)?);
+fn stop(
+    task: Task,
+    scratch: &mut Scratch,
+    is_runnable: bool,
+    is_throttled: bool,
+    time: u64,
+) -> Option<bool> {
+    let mut entry = entry_of(task);
     if entry.is_none() && Task::is_idle() {
         return None;
     }
-    let is_throttled = is_runnable && task.is_throttled();
     let place = match &mut entry {
         _ if is_runnable => is_throttled.into(),
         Some(Followed { wait, place, kernel_stack, .. }) => {
@@ -218,7 +228,10 @@ fn note_stop(key: u64, time: u64) -> Option<u64> {
     // SAFETY: two CPUs that share an entry only disturb an estimate.
     let place = unsafe { PLACES.get_ptr_mut(index)?.as_mut() }?;
     let tick = (time / TICK) as u32;
-    let gap = tick.wrapping_sub(place.last).min(LONGEST_GAP);
+    // The rough time can step back.
+    const SLACK: u32 = (EXTRAPOLATED / TICK) as u32 + 1;
+    let gap =
+        tick.wrapping_sub(place.last).wrapping_add(SLACK).saturating_sub(SLACK).min(LONGEST_GAP);
     *place = Place { last: tick, mean_gap: (place.mean_gap + gap) / 2 + 1 };
     Some(u64::from(place.mean_gap) * TICK)
 }

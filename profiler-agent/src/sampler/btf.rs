@@ -41,6 +41,12 @@ impl<'a> Layout<'a> {
         let (offsets, registers_size) = found.with_context(|| mismatch(source))?;
         Ok(Self { source, offsets, registers_size })
     }
+
+    pub fn has_typed_queue(&self) -> Result<bool> {
+        let Offsets { task_queue, queue_of_cpu, cpu_clock, .. } = self.offsets;
+        let is_there = ![task_queue, queue_of_cpu, cpu_clock].contains(&0);
+        Ok(is_there && self.source == PATH && super::host::kernel_version()? >= (5, 11))
+    }
 }
 
 pub fn mismatch(source: &Path) -> String {

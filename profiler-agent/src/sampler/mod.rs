@@ -252,6 +252,7 @@ fn load(selection: &Selection, sizes: &Sizes, layout: &Layout) -> Result<Ebpf> {
         chosen_descendants: selection.descendants.into(),
         ring_size: sizes.ring,
         signature_bits: (arch::signature_bits() >> 32) as u32,
+        has_typed_queue: layout.has_typed_queue()?.into(),
     });
     let verbose = log::log_enabled!(log::Level::Debug);
     let log_level = if verbose { u8::MAX } else { 0 };
