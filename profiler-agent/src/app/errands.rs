@@ -2,7 +2,7 @@
 
 use crate::cli::reload::Tuning;
 use crate::engine::{Answer, Engine};
-use crate::expendable::Expendable;
+use crate::expendable::{Expendable, Line};
 use crate::limits::{Budget, Recovery};
 use crate::process::{Inspection, Inspector, Pods};
 use crate::reader::{Opened, RuleClient};
@@ -10,7 +10,6 @@ use crate::snapshot::Order;
 use crate::{clock, lock};
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::event::{EventfdFlags, Timespec};
-use std::collections::VecDeque;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -58,9 +57,8 @@ impl Mailbox {
 }
 
 pub struct Errands {
-    expendable: Expendable,
+    line: Line,
     inspector: Arc<Inspector>,
-    inspections: Arc<Mutex<VecDeque<Inspection>>>,
     rules: RuleClient,
     recovery: Recovery,
     epoll: OwnedFd,
@@ -76,13 +74,11 @@ impl Errands {
         let mailbox = Arc::new(Mailbox { messages: sender, waker, stop, news });
         let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         watch(&epoll, mailbox.waker.as_fd(), false)?;
-        let shared = mailbox.clone();
-        let rules = RuleClient::new(budget.rule_reader, expendable.clone(), move |opened| {
-            shared.messages.send(Message::Opened(opened)).ok();
-            shared.wake();
-        });
-        let (inspector, inspections, recovery) = Default::default();
-        Ok(Self { expendable, inspector, inspections, rules, recovery, epoll, mailbox, messages })
+        let (line, shared) = (Line::new(expendable), mailbox.clone());
+        let on_opened = move |opened| drop(shared.messages.send(Message::Opened(opened)));
+        let rules = RuleClient::new(budget.rule_reader, line.clone(), on_opened);
+        let (inspector, recovery) = Default::default();
+        Ok(Self { line, inspector, rules, recovery, epoll, mailbox, messages })
     }
 
     pub(super) fn mailbox(&self) -> Arc<Mailbox> {
@@ -121,35 +117,23 @@ impl Errands {
         }
 
         let requests = engine.requests();
-        self.inspect(&mut requests.inspections);
+        requests.inspections.drain(..).for_each(|inspection| self.inspect(inspection));
         requests.questions.drain(..).for_each(|question| self.rules.ask(question, horizon));
         self.rules.flush(horizon, |socket| watch(&self.epoll, socket, false));
+        let mailbox = self.mailbox.clone();
+        self.line.start(move || mailbox.wake());
         self.inspector.reacher.sweep(horizon);
         horizon
     }
 
-    /// One thread takes them all, as waking it costs more than most do. If it hangs, the next turn
-    /// gives the rest to another.
-    fn inspect(&self, new: &mut Vec<Inspection>) {
-        let mut waiting = lock(&self.inspections);
-        waiting.extend(new.drain(..));
-        if waiting.is_empty() {
-            return;
-        }
-        drop(waiting);
+    fn inspect(&self, inspection: Inspection) {
         let (inspector, mailbox) = (self.inspector.clone(), self.mailbox.clone());
-        let waiting = self.inspections.clone();
-        self.expendable.spawn(move || {
+        self.line.push(move || {
+            let is_awaited = inspection.is_urgent();
             let report =
                 |found| drop(mailbox.messages.send(Message::Answer(Answer::Findings(found))));
-            let mut is_awaited = false;
-            for inspection in std::iter::from_fn(|| lock(&waiting).pop_front()) {
-                is_awaited |= inspection.is_urgent();
-                inspector.inspect(inspection, report);
-            }
-            if is_awaited {
-                mailbox.wake();
-            }
+            inspector.inspect(inspection, report);
+            is_awaited
         });
     }
 

@@ -38,7 +38,9 @@ impl Windows {
         // The last window stays open until sampling has really stopped.
         let end = start.saturating_add(self.schedule.interval.unwrap_or(u64::MAX));
         let end = if end < self.schedule.end { end } else { u64::MAX };
-        self.open.push_back(Window::new(start..end, self.effort, self.schedule.epoch_offset));
+        let frames = self.open.back().map_or(0, |last| last.frames.len());
+        let window = Window::new(start..end, self.effort, self.schedule.epoch_offset);
+        self.open.push_back_mut(window).frames.reserve(frames);
     }
 
     pub fn at(&mut self, time: u64) -> &mut Window {

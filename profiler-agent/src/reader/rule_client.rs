@@ -5,7 +5,7 @@ use super::{Child, Orders, Role};
 use crate::binary::{Description, OpenFile};
 use crate::clock::SECOND;
 use crate::engine::{Answer, Question};
-use crate::expendable::Expendable;
+use crate::expendable::Line;
 use crate::limits::Setback;
 use foldhash::HashMap;
 use std::collections::VecDeque;
@@ -54,7 +54,7 @@ enum Sent {
 pub struct RuleClient {
     child: Option<Child>,
     orders: Orders,
-    expendable: Expendable,
+    line: Line,
     on_opened: Arc<dyn Fn(Opened) + Send + Sync>,
     files: HashMap<u64, Entry>,
     /// Questions whose file is being opened.
@@ -69,16 +69,17 @@ pub struct RuleClient {
 }
 
 impl RuleClient {
-    /// What `on_opened` gets, on another thread, must be brought to [`Self::opened`].
+    /// What `on_opened` gets, on another thread, must be brought to [`Self::opened`]. The caller
+    /// starts the line.
     pub fn new(
         max_heap: usize,
-        expendable: Expendable,
+        line: Line,
         on_opened: impl Fn(Opened) + Send + Sync + 'static,
     ) -> Self {
         Self {
             child: None,
             orders: Orders { role: Role::Rules, max_heap },
-            expendable,
+            line,
             on_opened: Arc::new(on_opened),
             files: HashMap::default(),
             parked: Vec::new(),
@@ -108,7 +109,7 @@ impl RuleClient {
             State::Closed => {
                 entry.state = State::Opening { since: now };
                 let (file, on_opened) = (file.clone(), self.on_opened.clone());
-                self.expendable.spawn(move || on_opened((file.clone(), file.open().ok())));
+                self.line.push(move || (on_opened((file.clone(), file.open().ok())), true).1);
             }
         }
         self.parked.push(question);
@@ -125,7 +126,7 @@ impl RuleClient {
             }
             (_, file) => {
                 self.files.remove(&serial);
-                file.into_iter().for_each(|file| self.expendable.close(file));
+                file.into_iter().for_each(|file| self.line.close(file));
                 questions.into_iter().for_each(|question| self.fail(question));
             }
         }
@@ -210,7 +211,7 @@ impl RuleClient {
         for job in std::mem::take(&mut self.queue) {
             match job {
                 Job::Ask(question) => self.ask(question, now),
-                Job::Open(_, file) => self.expendable.close(file),
+                Job::Open(_, file) => self.line.close(file),
             }
         }
     }
@@ -225,7 +226,7 @@ impl RuleClient {
                 Job::Open(held, file) => {
                     let request = RuleRequest::Open(held.serial, held.stamp());
                     self.send(&request, Some(&file), Sent::Open(held.serial), now, &watch);
-                    self.expendable.close(file);
+                    self.line.close(file);
                 }
                 Job::Ask(question) => {
                     self.send(&request_for(&question), None, Sent::Ask(question), now, &watch)
@@ -264,7 +265,7 @@ impl RuleClient {
             let child = match &mut self.child {
                 Some(child) => child,
                 none => {
-                    let child = Child::start(self.orders, None, &self.expendable)?;
+                    let child = Child::start(self.orders, None, &self.line.threads)?;
                     watch(child.channel.as_fd())?;
                     none.insert(child)
                 }

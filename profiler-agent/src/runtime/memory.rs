@@ -10,13 +10,37 @@ use std::os::unix::fs::FileExt;
 
 /// Small reads are served from aligned blocks, so that the fields of an object cost one system call.
 const BLOCK: u64 = 512;
-const MAX_BLOCKS: usize = 512;
+const MAX_BLOCKS: usize = 128;
 const MAX_READ: usize = 16 << 20;
 
 pub struct Memory {
     /// It stands for one address space, and reads nothing after an exec.
     file: File,
-    blocks: RefCell<HashMap<u64, Box<[u8; BLOCK as usize]>>>,
+    blocks: RefCell<Blocks>,
+}
+
+#[derive(Default)]
+struct Blocks {
+    /// By address.
+    indexes: HashMap<u64, usize>,
+    contents: Vec<[u8; BLOCK as usize]>,
+}
+
+impl Blocks {
+    fn get(&mut self, start: u64, file: &File) -> Option<&[u8]> {
+        if let Some(index) = self.indexes.get(&start) {
+            return Some(&self.contents[*index]);
+        }
+        if self.contents.len() == MAX_BLOCKS {
+            self.contents.clear();
+            self.indexes.clear();
+        }
+        let index = self.contents.len();
+        let block = self.contents.push_mut([0; _]);
+        file.read_exact_at(block, start).ok()?;
+        self.indexes.insert(start, index);
+        Some(block)
+    }
 }
 
 impl Memory {
@@ -33,7 +57,7 @@ impl Memory {
     /// The same for a few bytes.
     pub fn forget_at(&self, address: u64, length: u64) {
         for address in [address, address.wrapping_add(length.min(BLOCK))] {
-            self.blocks.borrow_mut().remove(&(address & !(BLOCK - 1)));
+            self.blocks.borrow_mut().indexes.remove(&(address & !(BLOCK - 1)));
         }
     }
 
@@ -73,15 +97,7 @@ impl Memory {
         let mut blocks = self.blocks.borrow_mut();
         while !rest.is_empty() {
             let start = address & !(BLOCK - 1);
-            if !blocks.contains_key(&start) {
-                let mut block = Box::new([0; _]);
-                self.file.read_exact_at(&mut *block, start).ok()?;
-                if blocks.len() == MAX_BLOCKS {
-                    blocks.clear();
-                }
-                blocks.insert(start, block);
-            }
-            let source = &blocks[&start][(address - start) as usize..];
+            let source = &blocks.get(start, &self.file)?[(address - start) as usize..];
             let part = rest.split_off_mut(..source.len().min(rest.len()))?;
             part.copy_from_slice(&source[..part.len()]);
             address += part.len() as u64;

@@ -65,12 +65,11 @@ impl Sources {
         }
         let mut text = |text: &str| {
             let text = &text[..text.floor_char_boundary(MAX_TEXT)];
-            self.bytes += if self.texts.contains(text) {
-                size_of::<SourceLine<Arc<str>>>()
-            } else {
-                bytes_of(text)
-            };
-            intern(&mut self.texts, text)
+            let count = self.texts.len();
+            let shared = intern(&mut self.texts, text);
+            let is_new = self.texts.len() > count;
+            self.bytes += if is_new { bytes_of(text) } else { size_of::<SourceLine<Arc<str>>>() };
+            shared
         };
         let lines = lines.iter().map(|SourceLine { function, file, line }| SourceLine {
             function: text(function),

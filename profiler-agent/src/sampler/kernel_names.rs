@@ -9,6 +9,7 @@ use crate::profile::{KernelName, KernelSymbol};
 use aya::maps::{Array, MapData};
 use foldhash::HashMap;
 use profiler_common::settings::SYMBOL_SIZE;
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::ops::Range;
@@ -24,6 +25,8 @@ pub struct KernelNames {
     image: Option<Range<u64>>,
     /// Only holds addresses in the image, which never changes.
     cache: HashMap<u64, KernelName>,
+    /// The functions of those addresses, by their start: each with its size and one of its names.
+    functions: BTreeMap<u64, (u64, KernelName)>,
 }
 
 /// The naming program, and the map that it writes.
@@ -69,7 +72,7 @@ impl KernelNames {
                 Lookup::Hidden
             }
         };
-        Self { lookup, image, cache: <_>::default() }
+        Self { lookup, image, cache: <_>::default(), functions: <_>::default() }
     }
 
     pub fn name(&mut self, address: u64, code_changes: u64) -> KernelName {
@@ -83,7 +86,16 @@ impl KernelNames {
         let name = KernelName::default();
         let question = Question { address, image_offset, code_changes, name: name.clone() };
         match &self.lookup {
-            Lookup::Program(namer) => question.answer(ask_kernel(namer, address)),
+            Lookup::Program(_) if let Some(found) = self.recall(address) => {
+                question.answer(Some(found))
+            }
+            Lookup::Program(namer) => {
+                let (found, size) = ask_kernel(namer, address).unzip();
+                if let (Some((_, offset, _)), Some(size), true) = (&found, size, in_image) {
+                    self.functions.insert(address.wrapping_sub(*offset), (size, name.clone()));
+                }
+                question.answer(found)
+            }
             Lookup::Kallsyms(thread) => {
                 thread.send(question).unwrap_or_else(|SendError(question)| question.answer(None))
             }
@@ -92,10 +104,17 @@ impl KernelNames {
         if in_image {
             if self.cache.len() >= MAX_CACHED {
                 self.cache.clear();
+                self.functions.clear();
             }
             self.cache.insert(address, name.clone());
         }
         name
+    }
+
+    fn recall(&self, address: u64) -> Option<Found> {
+        let (start, (size, name)) = self.functions.range(..=address).next_back()?;
+        let offset = Some(address - start).filter(|offset| offset < size)?;
+        Some((name.get()?.name.clone(), offset, "".into()))
     }
 }
 
@@ -117,18 +136,20 @@ fn serve_kallsyms() -> Sender<Question> {
 /// A function, the offset in it, and its module.
 type Found = (Box<str>, u64, Box<str>);
 
-fn ask_kernel((program, answer): &Namer, address: u64) -> Option<Found> {
+/// With the size of the function.
+fn ask_kernel((program, answer): &Namer, address: u64) -> Option<(Found, u64)> {
     super::test_run::run(program.as_fd(), &[address]).ok().filter(|result| *result == 1)?;
     let answer = answer.get(&0, 0).ok()?;
     parse_symbol(std::ffi::CStr::from_bytes_until_nul(&answer).ok()?.to_str().ok()?)
 }
 
 /// Reads `name+0x10/0x80 [module]`. An address with no symbol is printed bare.
-fn parse_symbol(text: &str) -> Option<Found> {
+fn parse_symbol(text: &str) -> Option<(Found, u64)> {
     let (name, rest) = text.split_once("+0x")?;
-    let (offset, rest) = rest.split_once('/')?;
-    let module = rest.split_once('[').map_or("", |(_, module)| module.trim_end_matches(']'));
-    Some((function_of(name), u64::from_str_radix(offset, 16).ok()?, module.into()))
+    let (offset, rest) = rest.split_once("/0x")?;
+    let (size, module) = rest.split_once(" [").unwrap_or((rest, ""));
+    let [offset, size] = [offset, size].map(|number| u64::from_str_radix(number, 16).ok());
+    Some(((function_of(name), offset?, module.trim_end_matches(']').into()), size?))
 }
 
 /// A function that was interrupted at its start is looked up a byte early, in the padding before it.
@@ -155,8 +176,9 @@ mod tests {
 
     #[test]
     fn printed_symbols_are_split_and_bare_addresses_refused() {
-        assert_eq!(parse_symbol("vfs_read+0x1f/0x330"), Some(("vfs_read".into(), 31, "".into())));
-        assert_eq!(parse_symbol("ovl_open+0x2/0x9 [overlay]").unwrap().2.as_ref(), "overlay");
+        let found = ("vfs_read".into(), 31, "".into());
+        assert_eq!(parse_symbol("vfs_read+0x1f/0x330"), Some((found, 0x330)));
+        assert_eq!(parse_symbol("ovl_open+0x2/0x9 [overlay]").unwrap().0.2.as_ref(), "overlay");
         assert_eq!(parse_symbol("0xffffffffc0001234"), None);
     }
 }
