@@ -1,5 +1,5 @@
 # The same image as `cargo xtask dist image` makes, for those who build with Docker or Podman.
-ARG BUILDER=rust:1.95-bookworm
+ARG BUILDER=rust:1.100-bookworm
 FROM ${BUILDER} AS build
 WORKDIR /build/profiler-agent-source
 COPY . .

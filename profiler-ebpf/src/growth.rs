@@ -44,12 +44,12 @@ fn pages_to_sample(space: u64, member: u32) -> Option<u64> {
         return None;
     }
     let key = space.wrapping_add((member * setting!(offsets.resident_stride)).into());
-    let counter = COUNTERS.get_ptr_mut(key);
+    let counter = COUNTERS.get_ptr_mut(&key);
     let pages: i64 = read(key, setting!(offsets.mm_resident))?;
     // SAFETY: threads of one process can race for it, which at worst counts a batch twice.
     let Some(counter) = counter.and_then(|counter| unsafe { counter.as_mut() }) else {
         let phase = (random(scratch(MEMORY)?, now()) >> (32 - PHASE_BITS)).into();
-        COUNTERS.insert(key, Counter { pages, phase }, 0).ok();
+        COUNTERS.insert(&key, &Counter { pages, phase }, 0).ok();
         return None;
     };
     let growth = pages.wrapping_sub(counter.pages);

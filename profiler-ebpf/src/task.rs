@@ -92,7 +92,7 @@ impl Task {
         let cgroups = setting!(chosen_cgroups);
         let descendants = setting!(chosen_descendants);
         pids | cgroups | descendants == 0
-            || (pids != 0 && CHOSEN_PIDS.get_ptr(pid).is_some())
+            || (pids != 0 && CHOSEN_PIDS.get_ptr(&pid).is_some())
             || (0..cgroups.min(MAX_CGROUPS))
                 .any(|index| CHOSEN_CGROUPS.current_task_under_cgroup(index) == Ok(true))
             || (descendants != 0 && self.descends_from_agent())

@@ -1,7 +1,7 @@
 //! Builds for arm64 on x86-64.
 
 use crate::architecture::Architecture;
-use crate::{CHECKED_BUILD, ebpf, target_directory, tools};
+use crate::{CHECKED_BUILD, target_directory, tools};
 use anyhow::Result;
 use std::path::PathBuf;
 use xshell::{Cmd, Shell, cmd};
@@ -46,7 +46,7 @@ pub fn static_build<'a>(
     flags.push("-Ctarget-feature=+crt-static".into());
     if architecture != Architecture::HOST {
         anyhow::ensure!(architecture == Architecture::Arm64, "build for x86-64 on x86-64");
-        flags.push(format!("--sysroot={}", standard_library(sh)?.display()));
+        cmd!(sh, "rustup --quiet target add {TARGET}").run()?;
         let compiler = c_compiler(sh)?;
         cargo = cargo
             .env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", &compiler)
@@ -70,43 +70,4 @@ pub fn build_test_agent(sh: &Shell) -> Result<PathBuf> {
 
 pub fn lint(sh: &Shell) -> Result<()> {
     build_test_agent(sh).map(drop)
-}
-
-/// A sysroot that has it: from rustup or, where that has no network, built from its source.
-fn standard_library(sh: &Shell) -> Result<PathBuf> {
-    let libraries = format!("lib/rustlib/{TARGET}/lib");
-    let own = PathBuf::from(cmd!(sh, "rustc --print sysroot").quiet().read()?);
-    let version = cmd!(sh, "rustc --version").quiet().read()?;
-    let built =
-        tools::cached(&format!("std-{TARGET}-{}", version.split(' ').nth(1).unwrap_or_default()))?;
-    if !own.join(&libraries).exists() && !built.join(&libraries).exists() {
-        cmd!(sh, "rustup target add {TARGET}").ignore_stderr().ignore_status().run().ok();
-    }
-    if own.join(&libraries).exists() {
-        return Ok(own);
-    }
-    if !built.join(&libraries).exists() {
-        let source = ebpf::library_source(sh, &own)?;
-        let mut flags =
-            vec!["-Zforce-unstable-if-unmarked".to_owned(), "-Cembed-bitcode=yes".into()];
-        let crates = tools::crate_sources(sh)?.into_iter().map(|folder| (folder, "crates"));
-        for (folder, name) in crates.chain([(source.clone(), "library")]) {
-            flags.push(format!("--remap-path-prefix={}={name}", folder.display()));
-        }
-        let scratch = sh.create_temp_dir()?;
-        let _in_scratch = sh.push_dir(scratch.path());
-        sh.write_file("Cargo.toml", "[package]\nname = 'empty'\nedition = '2024'\n[workspace]")?;
-        sh.write_file("src/lib.rs", "")?;
-        cmd!(
-            sh,
-            "cargo build --release --target {TARGET} --target-dir . -Zbuild-std=std,panic_abort"
-        )
-        .env("RUSTC_BOOTSTRAP", "1")
-        .env("__CARGO_TESTS_ONLY_SRC_ROOT", source)
-        .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
-        .run()?;
-        sh.create_dir(built.join(&libraries).with_file_name(""))?;
-        cmd!(sh, "mv {TARGET}/release/deps {built}/{libraries}").run()?;
-    }
-    Ok(built)
 }

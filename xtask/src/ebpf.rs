@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use xshell::{Cmd, Shell, cmd};
 
-const RUST: &str = "1.95.0";
+const RUST: &str = "1.100.1";
 const LINKER: &str = "0.13.0";
 const TARGET: &str = "bpfel-unknown-none";
 /// With the features that select their architecture. aya's own choice only affects parts of it that
@@ -81,7 +81,6 @@ fn cargo<'a>(sh: &'a Shell, subcommand: &str, features: &str) -> Result<Cmd<'a>>
         .env("PATH", path)
         .env("RUSTC", sysroot.join("bin/rustc"))
         .env("RUSTC_BOOTSTRAP", "1")
-        .env("__CARGO_TESTS_ONLY_SRC_ROOT", library)
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")))
 }
 
@@ -93,17 +92,14 @@ fn sysroot(sh: &Shell) -> Result<PathBuf> {
     Ok(cmd!(sh, "rustup run --install {RUST} rustc --print sysroot").read()?.into())
 }
 
-/// The source of `core`, from rustup or, where that has no network, from conda-forge.
-pub fn library_source(sh: &Shell, sysroot: &Path) -> Result<PathBuf> {
-    const LIBRARY: &str = "lib/rustlib/src/rust/library";
-    let own = sysroot.join(LIBRARY);
-    let package = format!("rust-src={RUST}");
-    if !own.exists() && !tools::has_conda_package(&package)? {
+/// The source of `core`.
+fn library_source(sh: &Shell, sysroot: &Path) -> Result<PathBuf> {
+    let library = sysroot.join("lib/rustlib/src/rust/library");
+    if !library.exists() {
         let toolchain = sysroot.file_name().context("the sysroot has no name")?;
-        let add = cmd!(sh, "rustup component add rust-src --toolchain {toolchain}");
-        add.ignore_stderr().ignore_status().run().ok();
+        cmd!(sh, "rustup component add rust-src --toolchain {toolchain}").run()?;
     }
-    Ok(if own.exists() { own } else { tools::conda_package(sh, &package)?.join(LIBRARY) })
+    Ok(library)
 }
 
 /// bpf-linker, built against the LLVM inside the compiler.
@@ -116,8 +112,7 @@ fn linker(sh: &Shell, sysroot: &Path) -> Result<PathBuf> {
         let llvm = llvm.context("the compiler has no shared LLVM")?;
         sh.create_dir(root.join("lib"))?;
         cmd!(sh, "ln -sf {llvm} {root}/lib/libLLVM.so").run()?;
-        let features = ["--no-default-features", "--features", "llvm-22"];
-        cmd!(sh, "cargo install bpf-linker@{LINKER} --locked {features...} --root {root}")
+        cmd!(sh, "cargo install bpf-linker@{LINKER} --locked --root {root}")
             .env("LLVM_PREFIX", &root)
             .env("RUSTFLAGS", format!("-Clink-arg=-Wl,-rpath,{}", libraries.display()))
             .run()?;

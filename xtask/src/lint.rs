@@ -4,9 +4,8 @@ use crate::{ebpf, tools};
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
-/// The newest that run on Debian 12's Node.js.
 const SCRIPT_TOOLS: [&str; 4] =
-    ["typescript@5.9.3", "eslint@9.39.5", "@eslint/js@9.39.5", "prettier@3.10.3"];
+    ["typescript@7.1.2", "eslint@10.17.0", "@eslint/js@10.0.1", "prettier@3.10.3"];
 
 pub fn all(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo fmt --all --check").run()?;
@@ -26,11 +25,8 @@ pub fn all(sh: &Shell) -> Result<()> {
     Ok(cmd!(sh, "{go} -C go vet ./...").run()?)
 }
 
-/// The viewer's scripts. Only this needs npm.
+/// The viewer's scripts. This needs Node.js 26.
 fn scripts(sh: &Shell) -> Result<()> {
-    if cmd!(sh, "npm --version").quiet().ignore_stdout().run().is_err() {
-        tools::install_packages(sh, &["nodejs", "npm"])?;
-    }
     let tools = tools::cached(&SCRIPT_TOOLS.join("+").replace('/', "-"))?;
     let bin = tools.join("node_modules/.bin");
     if !bin.exists() {

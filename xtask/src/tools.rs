@@ -73,7 +73,7 @@ fn conda_prefix(package: &str) -> Result<PathBuf> {
     cached(&package.replace('=', "-"))
 }
 
-pub fn has_conda_package(package: &str) -> Result<bool> {
+fn has_conda_package(package: &str) -> Result<bool> {
     Ok(conda_prefix(package)?.join("conda-meta/history").exists())
 }
 

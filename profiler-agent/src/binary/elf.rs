@@ -38,7 +38,7 @@ struct Program<'a> {
 }
 
 struct Header {
-    kind: u32,
+    kind: abi::ProgramType,
     executable: bool,
     segment: Segment,
 }
@@ -139,7 +139,7 @@ impl<'a> Elf<'a> {
                 table.find(endian, name, abi::hash(name), None, symbols, versions)
             }
         }?;
-        let start = Some(symbol.st_value(endian)).filter(|_| !symbol.is_undefined(endian))?;
+        let start = (!symbol.is_undefined(endian)).then_some(symbol.st_value(endian))?;
         Some(start..start.checked_add(symbol.st_size(endian))?)
     }
 
@@ -157,7 +157,7 @@ impl<'a> Elf<'a> {
         Some(Placed { address: segment.address, bytes })
     }
 
-    pub fn segment(&self, kind: u32) -> Option<Placed<'a>> {
+    pub fn segment(&self, kind: abi::ProgramType) -> Option<Placed<'a>> {
         self.placed(self.program.headers.iter().find(|header| header.kind == kind)?.segment)
     }
 
@@ -204,7 +204,7 @@ impl<'a> Elf<'a> {
     /// Where a process starts. Libraries often name an entry point that is none.
     pub fn entry_point(&self) -> Option<u64> {
         let dynamic = self.segment(abi::PT_DYNAMIC).map_or(&[][..], |dynamic| dynamic.bytes);
-        let needed = abi::DT_NEEDED.to_le_bytes();
+        let needed = abi::DT_NEEDED.0.to_le_bytes();
         let needs_libraries = dynamic.chunks(16).any(|entry| entry.starts_with(&needed));
         let is_program =
             self.program.is_fixed || self.segment(abi::PT_INTERP).is_some() || !needs_libraries;
@@ -224,7 +224,7 @@ impl<'a> Program<'a> {
         };
         let header = |header: &H::ProgramHeader| Header {
             kind: header.p_type(endian),
-            executable: header.p_flags(endian) & abi::PF_X != 0,
+            executable: header.p_flags(endian).contains(abi::PF_X),
             segment: Segment {
                 offset: header.p_offset(endian).into(),
                 size: header.p_filesz(endian).into(),

@@ -13,7 +13,7 @@ use std::sync::Arc;
 /// By the start of a file's name: what makes its runtime write a perf map, and whether it mostly
 /// interprets.
 const RUNTIMES: [(&[&str], &str, bool); 6] = [
-    (&["python", "libpython"], "Use CPython 3.9 to 3.14, or run a later one with -X perf", true),
+    (&["python", "libpython"], "Use CPython 3.9 to 3.15, or run a later one with -X perf", true),
     (&["ruby", "libruby"], "Run Ruby 3.3 or later with --yjit-perf", true),
     (
         &["node", "libnode"],

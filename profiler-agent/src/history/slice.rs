@@ -82,8 +82,9 @@ impl Run<'_> {
     }
 }
 
-fn pack(item: &impl Serialize, to: Vec<u8>) -> Vec<u8> {
-    postcard::to_extend(item, to).expect("a vector takes all that is written")
+fn pack(item: &impl Serialize, mut to: Vec<u8>) -> Vec<u8> {
+    postcard::to_extend(item, &mut to).expect("a vector takes all that is written");
+    to
 }
 
 fn unpack<'a, T: Deserialize<'a>>(mut bytes: &'a [u8]) -> impl Iterator<Item = T> {

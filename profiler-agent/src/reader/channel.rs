@@ -44,7 +44,8 @@ impl Channel {
     }
 
     pub fn send(&self, message: &impl Serialize, file: Option<&File>) -> io::Result<()> {
-        let mut bytes = postcard::to_extend(message, vec![0; 4]).map_err(io::Error::other)?;
+        let mut bytes = vec![0; 4];
+        postcard::to_extend(message, &mut bytes).map_err(io::Error::other)?;
         let length = (bytes.len() - 4) as u32;
         bytes[..4].copy_from_slice(&length.to_ne_bytes());
 

@@ -87,7 +87,7 @@ pub struct Recognised {
 
 impl Recognised {
     pub fn new(facts: &impl Serialize, interpreter: Vec<Range<u64>>) -> Option<Self> {
-        Some(Self { interpreter, facts: postcard::to_stdvec(facts).ok()? })
+        Some(Self { interpreter, facts: postcard::to_vec(facts).ok()? })
     }
 
     /// They come from a reader, and are not trusted.

@@ -36,7 +36,6 @@ use perf_event::Role;
 use profiler_common::settings::{Orders, Settings};
 use ring::Ring;
 use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use tracepoints::Tracepoints;
@@ -74,7 +73,6 @@ impl std::fmt::Display for Sampler {
 }
 
 impl Sampler {
-    /// Call this before any other thread needs to open a file.
     pub fn load(
         frequency: u32,
         selection: Selection,
@@ -179,7 +177,7 @@ impl Sampler {
         change(orders);
         if *orders != old {
             // The one entry of an array is always there.
-            map.set(0, bytemuck::must_cast::<_, [u64; _]>(*orders), 0).ok();
+            map.set(0, &bytemuck::must_cast::<_, [u64; _]>(*orders), 0).ok();
         }
     }
 
@@ -256,7 +254,7 @@ fn load(selection: &Selection, sizes: &Sizes, layout: &Layout) -> Result<Ebpf> {
     });
     let verbose = log::log_enabled!(log::Level::Debug);
     let log_level = if verbose { u8::MAX } else { 0 };
-    loader()?
+    EbpfLoader::new()
         .verifier_log_level(if verbose { <_>::default() } else { VerifierLogLevel::DISABLE })
         .override_global("SETTINGS", &settings, true)
         .override_global(aya_log::LEVEL, &log_level, true)
@@ -273,20 +271,10 @@ fn load(selection: &Selection, sizes: &Sizes, layout: &Layout) -> Result<Ebpf> {
         .with_context(|| format!("cannot create the eBPF maps{}", host::why_no_memory()))
 }
 
-/// A loader without the kernel's BTF, which the program has no use for. aya would take 20 ms and as
-/// many megabytes to parse it, and only lets it be when it cannot open it.
-fn loader<'a>() -> Result<EbpfLoader<'a>> {
-    let descriptors = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: Some(0), ..descriptors })?;
-    let loader = EbpfLoader::new();
-    setrlimit(Resource::Nofile, descriptors)?;
-    Ok(loader)
-}
-
 fn choose(ebpf: &mut Ebpf, selection: &Selection) -> Result<HashMap<MapData, u32, u8>> {
     let mut pids = HashMap::try_from(take_map(ebpf, "CHOSEN_PIDS")?)?;
     for process in &selection.processes {
-        pids.insert(process.pid, 1u8, 0)?;
+        pids.insert(&process.pid, &1u8, 0)?;
     }
     let cgroups = ebpf.map_mut("CHOSEN_CGROUPS").context("no map of cgroups")?;
     let mut cgroups = CgroupArray::try_from(cgroups)?;

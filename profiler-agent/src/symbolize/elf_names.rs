@@ -12,7 +12,7 @@ use crate::runtime::go::GoTable;
 use blazesym::symbolize::source::{self, Source as Origin};
 use blazesym::symbolize::{CodeInfo, Input, Sym, Symbolizer};
 use object::Object;
-use object::elf::{PT_GNU_EH_FRAME, SHT_DYNSYM, SHT_SYMTAB};
+use object::elf::{PT_GNU_EH_FRAME, SHT_DYNSYM, SHT_SYMTAB, SectionType};
 use std::cell::OnceCell;
 use std::fs::File;
 use std::ops::Range;
@@ -23,7 +23,7 @@ const MAX_INFLATED: u64 = 128 << 20;
 const WORTH_A_COPY: u64 = 256 << 10;
 
 /// The kinds of the tables, in the file with the most names and in the one that runs.
-const TABLES: [u32; 2] = [SHT_SYMTAB, SHT_DYNSYM];
+const TABLES: [SectionType; 2] = [SHT_SYMTAB, SHT_DYNSYM];
 
 /// A table is sorted when it is needed for the second time.
 #[derive(Default)]
@@ -104,7 +104,7 @@ impl ElfNames {
     pub fn wants(&self) -> Wants {
         let size = Elf::parse(&self.best().data).map_or(0, |elf| inflated_size(&elf));
         let scratch = self.inflated.is_none() && (WORTH_A_COPY..=MAX_INFLATED).contains(&size);
-        let is_large = |(source, kind): (&Source, u32)| {
+        let is_large = |(source, kind): (&Source, SectionType)| {
             let table = Elf::parse(&source.data).and_then(|elf| Table::find(source, &elf, kind));
             table.is_some_and(|table| symbol_index::WORTHWHILE.contains(&table.count()))
         };

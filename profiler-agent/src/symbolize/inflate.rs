@@ -45,7 +45,7 @@ pub fn inflate(elf: &Elf, to: &File) -> Option<()> {
         } else {
             entry.sh_name.set(endian, 0);
         }
-        entry.sh_flags.set(endian, entry.sh_flags(endian) & !u64::from(elf::SHF_COMPRESSED));
+        entry.sh_flags.set(endian, entry.sh_flags(endian).without(elf::SHF_COMPRESSED));
         entry.sh_offset.set(endian, offset);
         entry.sh_size.set(endian, size);
     }

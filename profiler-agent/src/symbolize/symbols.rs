@@ -7,7 +7,7 @@ use super::symbol_index::SymbolIndex;
 use crate::binary::elf::{Elf, Placed};
 use crate::reader::Source;
 use bytemuck::{Pod, Zeroable};
-use object::elf::{STB_LOCAL, STT_FUNC, STT_GNU_IFUNC, STT_OBJECT, Sym64};
+use object::elf::{SHN_UNDEF, STB_LOCAL, STT_FUNC, STT_GNU_IFUNC, STT_OBJECT, SectionType, Sym64};
 use object::read::elf::SectionHeader;
 use object::{Endianness, LittleEndian};
 use std::fs::File;
@@ -27,7 +27,7 @@ pub struct Symbol(u128);
 impl Symbol {
     pub fn of(entry: &Sym64<LittleEndian>) -> Option<Self> {
         let is_wanted = matches!(entry.st_type(), STT_FUNC | STT_GNU_IFUNC | STT_OBJECT)
-            && entry.st_shndx.get(LittleEndian) != 0;
+            && entry.st_shndx.get(LittleEndian) != SHN_UNDEF;
         let size = entry.st_size.get(LittleEndian).min(i32::MAX as u64);
         let is_exported = u64::from(entry.st_bind() != STB_LOCAL);
         let low = size << 33 | is_exported << 32 | u64::from(entry.st_name.get(LittleEndian));
@@ -56,8 +56,7 @@ pub struct Table<'a> {
 }
 
 impl<'a> Table<'a> {
-    /// `kind` is the type of its section.
-    pub fn find(source: &'a Source, elf: &Elf, kind: u32) -> Option<Self> {
+    pub fn find(source: &'a Source, elf: &Elf, kind: SectionType) -> Option<Self> {
         let object::File::Elf64(file) = &elf.file else { return None };
         let (sections, endian) = (file.elf_section_table(), Endianness::Little);
         let table = sections.iter().find(|section| section.sh_type(endian) == kind)?;

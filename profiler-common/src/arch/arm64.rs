@@ -137,7 +137,8 @@ impl Rule {
 
     /// `current` is the place of the goroutine in an `m`, and `fp` that in its saved registers.
     pub fn goroutine(switch: Switch, current: i64, fp: Slot) -> Self {
-        Self(Self::new(Kind::Goroutine, SP, current).0 | (switch as u64) << Self::LOCALS).saving_fp(fp)
+        Self(Self::new(Kind::Goroutine, SP, current).0 | (switch as u64) << Self::LOCALS)
+            .saving_fp(fp)
     }
 
     pub fn is_frameless(self) -> bool {
@@ -157,7 +158,12 @@ impl Cursor {
 
     /// `base` is the value of the rule's base register.
     #[inline(always)]
-    pub(crate) fn return_from(&mut self, rule: Rule, base: u64, thread: &impl Thread) -> Result<(), Step> {
+    pub(crate) fn return_from(
+        &mut self,
+        rule: Rule,
+        base: u64,
+        thread: &impl Thread,
+    ) -> Result<(), Step> {
         let cfa = base.wrapping_add_signed(rule.offset());
         let top = cfa.wrapping_sub(rule.locals() * 8);
         // A frame record can be anywhere in its frame, so following one does not tell where the
@@ -195,7 +201,11 @@ impl Cursor {
     }
 
     #[inline(always)]
-    pub(crate) fn leave_system_stack(&mut self, rule: Rule, thread: &impl Thread) -> Result<(), Step> {
+    pub(crate) fn leave_system_stack(
+        &mut self,
+        rule: Rule,
+        thread: &impl Thread,
+    ) -> Result<(), Step> {
         let word = |address: u64, offset| read(thread, address.wrapping_add(offset));
         let frame = if rule.locals() == Switch::CallIntoC as u64 {
             let top_of_stack = word(word(self.sp, 0)?, 8)?;

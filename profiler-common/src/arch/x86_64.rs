@@ -130,7 +130,12 @@ impl Rule {
 impl Cursor {
     /// `base` is the value of the rule's base register.
     #[inline(always)]
-    pub(crate) fn return_from(&mut self, rule: Rule, base: u64, thread: &impl Thread) -> Result<(), Step> {
+    pub(crate) fn return_from(
+        &mut self,
+        rule: Rule,
+        base: u64,
+        thread: &impl Thread,
+    ) -> Result<(), Step> {
         let mut cfa = base.wrapping_add_signed(rule.offset());
         if rule.is(Kind::Indirect) {
             if rule.second() != SP {
@@ -163,7 +168,11 @@ impl Cursor {
     }
 
     #[inline(always)]
-    pub(crate) fn leave_system_stack(&mut self, rule: Rule, thread: &impl Thread) -> Result<(), Step> {
+    pub(crate) fn leave_system_stack(
+        &mut self,
+        rule: Rule,
+        thread: &impl Thread,
+    ) -> Result<(), Step> {
         let system =
             read(thread, thread.thread_pointer().wrapping_add_signed(rule.bx_slot().bytes()))?;
         let machine = read(thread, system.wrapping_add(GO_M_IN_G))?;

@@ -147,6 +147,7 @@ versions! {
     calls_in_3_13_free_threaded "3.13t"
     calls_in_3_14 "3.14"
     calls_in_3_14_free_threaded "3.14t"
+    calls_in_3_15 "3.15"
 }
 
 #[test]

@@ -10,7 +10,7 @@ use super::Trapped;
 use std::ops::Range;
 
 pub const NAME: &str = "arm64";
-pub const ELF_MACHINE: u16 = object::elf::EM_AARCH64;
+pub const ELF_MACHINE: object::elf::Machine = object::elf::EM_AARCH64;
 pub const INSTRUCTION_ALIGNMENT: u8 = 4;
 pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/arm64.o");
 

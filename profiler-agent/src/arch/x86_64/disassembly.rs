@@ -8,8 +8,8 @@ use crate::binary::elf::Placed;
 use crate::unwind::Rows;
 use foldhash::HashSet;
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
-use profiler_common::rule::{Kind, Rule, Slot};
 use profiler_common::arch::{FP, SP};
+use profiler_common::rule::{Kind, Rule, Slot};
 use std::collections::BTreeMap;
 
 /// `mov $15, %rax; syscall`, in its two encodings.

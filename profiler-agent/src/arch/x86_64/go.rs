@@ -29,8 +29,9 @@ pub fn add_frames(function: &GoFunction, rows: &mut Rows) {
                 _ if has_frame => plain,
                 "runtime.morestack" => goroutine_rule(function).unwrap_or(Rule::UNKNOWN),
                 // Before Go 1.21 it has no frame.
-                "runtime.systemstack" => goroutine_rule(function)
-                    .map_or(Rule::UNKNOWN, |rule| rule.with_second(SP, 8)),
+                "runtime.systemstack" => {
+                    goroutine_rule(function).map_or(Rule::UNKNOWN, |rule| rule.with_second(SP, 8))
+                }
                 _ => Rule::UNKNOWN,
             };
             rows.set(span.start.max(switch)..span.end, switched);
@@ -38,29 +39,28 @@ pub fn add_frames(function: &GoFunction, rows: &mut Rows) {
     }
 }
 
-    /// The layouts of `g` and `m` change between releases, and are read off the code that uses them.
-    fn goroutine_rule(function: &GoFunction) -> Option<Rule> {
-let instructions = |name| Some(decode(function.code_of(name)?).collect::<Vec<_>>());
-        let (systemstack, morestack) =
-            (instructions("runtime.systemstack")?, instructions("runtime.morestack")?);
-        let displacement = |instruction: &Instruction| instruction.memory_displacement64() as i64;
+/// The layouts of `g` and `m` change between releases, and are read off the code that uses them.
+fn goroutine_rule(function: &GoFunction) -> Option<Rule> {
+    let instructions = |name| Some(decode(function.code_of(name)?).collect::<Vec<_>>());
+    let (systemstack, morestack) =
+        (instructions("runtime.systemstack")?, instructions("runtime.morestack")?);
+    let displacement = |instruction: &Instruction| instruction.memory_displacement64() as i64;
 
-        let compares_m =
-            |i: &&Instruction| i.mnemonic() == Mnemonic::Cmp && i.memory_base() == Register::RBX;
-        let current = displacement(systemstack.iter().rfind(compares_m)?);
-        let stores_fp =
-            |i: &&Instruction| i.op0_kind() == OpKind::Memory && i.op1_register() == Register::RBP;
-        let fp =
-            displacement(morestack.iter().find(stores_fp)?).checked_sub_unsigned(GO_SCHED_IN_G)?;
-        let reads_tls = morestack.iter().position(|i| i.segment_prefix() == Register::FS)?;
-        let g = match morestack[reads_tls].memory_base() {
-            Register::None => displacement(&morestack[reads_tls]),
-            _ => morestack[reads_tls.checked_sub(1)?].try_immediate(1).ok()? as i64,
-        };
-        let slots = [fp, g].map(Slot::at);
-        let rule = Rule::new(Kind::Goroutine, SP, current);
-        (!slots.contains(&Slot::LOST)).then(|| rule.saving(slots[0], slots[1]))
-    }
+    let compares_m =
+        |i: &&Instruction| i.mnemonic() == Mnemonic::Cmp && i.memory_base() == Register::RBX;
+    let current = displacement(systemstack.iter().rfind(compares_m)?);
+    let stores_fp =
+        |i: &&Instruction| i.op0_kind() == OpKind::Memory && i.op1_register() == Register::RBP;
+    let fp = displacement(morestack.iter().find(stores_fp)?).checked_sub_unsigned(GO_SCHED_IN_G)?;
+    let reads_tls = morestack.iter().position(|i| i.segment_prefix() == Register::FS)?;
+    let g = match morestack[reads_tls].memory_base() {
+        Register::None => displacement(&morestack[reads_tls]),
+        _ => morestack[reads_tls.checked_sub(1)?].try_immediate(1).ok()? as i64,
+    };
+    let slots = [fp, g].map(Slot::at);
+    let rule = Rule::new(Kind::Goroutine, SP, current);
+    (!slots.contains(&Slot::LOST)).then(|| rule.saving(slots[0], slots[1]))
+}
 
 /// The address from which on the table of depths no longer follows the stack pointer.
 fn stack_switch(code: Placed) -> Option<u64> {

@@ -9,7 +9,7 @@ use std::ops::Range;
 
 /// As OpenTelemetry spells it.
 pub const NAME: &str = "amd64";
-pub const ELF_MACHINE: u16 = object::elf::EM_X86_64;
+pub const ELF_MACHINE: object::elf::Machine = object::elf::EM_X86_64;
 pub const INSTRUCTION_ALIGNMENT: u8 = 1;
 pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/x86_64.o");
 
@@ -33,7 +33,8 @@ pub fn signature_bits() -> u64 {
 /// The number of a trapped system call, its first arguments, and the place for its result.
 pub fn trapped_call(context: &mut libc::mcontext_t) -> (libc::c_long, [u64; 3], &mut i64) {
     let registers = &mut context.gregs;
-    let arguments = [libc::REG_RDI, libc::REG_RSI, libc::REG_RDX].map(|r| registers[r as usize] as u64);
+    let arguments =
+        [libc::REG_RDI, libc::REG_RSI, libc::REG_RDX].map(|r| registers[r as usize] as u64);
     let result = &mut registers[libc::REG_RAX as usize];
     (*result, arguments, result)
 }

@@ -54,7 +54,7 @@ impl Facts {
         let word = |offset: u16| {
             memory.read::<u64>(runtime.wrapping_add(offset.into())).ok_or(Refusal::NotYet)
         };
-        let minor = Some(minor.into()).filter(|_| major == 3 && level >= RELEASE_CANDIDATE);
+        let minor = (major == 3 && level >= RELEASE_CANDIDATE).then_some(minor.into());
         let mut releases = RELEASES.iter().filter(|(offsets, _)| Some(offsets.minor) == minor);
         let (offsets, _) = releases.clone().next().ok_or_else(unsupported)?;
         if offsets.minor < FIRST_WITH_METADATA {
@@ -66,7 +66,12 @@ impl Facts {
         let is_free_threaded = word(16)?;
         let release =
             releases.find(|(offsets, _)| is_free_threaded == u64::from(offsets.is_free_threaded));
-        let (offsets, places) = release.ok_or_else(unsupported)?;
+        let (offsets, places) = release.ok_or_else(|| {
+            Refusal::Unsupported(format!(
+                "free-threaded CPython 3.{} is not supported",
+                offsets.minor
+            ))
+        })?;
         let mut fields: Fields = bytemuck::cast(*offsets);
         for (field, place) in fields.iter_mut().zip(bytemuck::cast::<_, Fields>(*places)) {
             if place != 0 {

@@ -1,4 +1,4 @@
-//! CPython 3.9 to 3.14.
+//! CPython 3.9 to 3.15.
 
 mod file;
 mod lines;

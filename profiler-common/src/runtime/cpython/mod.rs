@@ -113,6 +113,8 @@ impl Position {
                 (field(thread, self.native_record, offsets.record_frame)? == self.frame)
                     .then_some(())?;
             }
+            // Each thread's list ends in a frame that lies in its state, and stands for nothing.
+            15.. if self.frame == 0 && mark == OWNED_BY_INTERPRETER => return Some(()),
             12.. if mark >= OWNED_BY_INTERPRETER => {
                 self.place = address.wrapping_add(1);
                 return Some(());

@@ -74,7 +74,12 @@ extern "C" fn jvm_follow(first: u64, second: u64, third: u64, fourth: u64, sende
     let mut result = (outcome::UNKNOWN, 32);
     for offset in (0..32).step_by(4) {
         let word = pairs[0] as u32;
-        pairs = [pairs[0] >> 32 | pairs[1] << 32, pairs[1] >> 32 | pairs[2] << 32, pairs[2] >> 32 | pairs[3] << 32, pairs[3] >> 32];
+        pairs = [
+            pairs[0] >> 32 | pairs[1] << 32,
+            pairs[1] >> 32 | pairs[2] << 32,
+            pairs[2] >> 32 | pairs[3] << 32,
+            pairs[3] >> 32,
+        ];
         let outcome = match word {
             0 => outcome::LEADS_NOWHERE,
             PUSH_RECORD | RETURN => outcome::HAS_NO_RECORD,
@@ -86,7 +91,9 @@ extern "C" fn jvm_follow(first: u64, second: u64, third: u64, fourth: u64, sende
                 if word & 1 << 22 != 0 { outcome::LOADS_RECORD } else { outcome::HAS_NO_RECORD }
             }
             // An adapter that has yet to save the stack pointer has not moved it.
-            _ if word == 0x9100_03e0 | sender as u32 || word & 0xffff_fc1f == 0xd61f_0000 => outcome::JUMPS,
+            _ if word == 0x9100_03e0 | sender as u32 || word & 0xffff_fc1f == 0xd61f_0000 => {
+                outcome::JUMPS
+            }
             _ if word >> 26 == 0b101 => {
                 result = (outcome::BRANCHES, (word << 2).wrapping_add(offset));
                 break;
@@ -185,7 +192,9 @@ impl<T: Thread> Here<'_, T> {
         match self.look_ahead(false) {
             (outcome::LOADS_RECORD, sp) => self.caller_by_record(sp.wrapping_sub(16)),
             _ if size == 0 => self.caller_of_frameless(),
-            (outcome::HAS_NO_RECORD, sp) if self.cursor.is_interrupted() => Ok(Caller::direct(self.link()?, sp)),
+            (outcome::HAS_NO_RECORD, sp) if self.cursor.is_interrupted() => {
+                Ok(Caller::direct(self.link()?, sp))
+            }
             _ if self.instruction(0) == SET_FP => self.caller_by_record(self.sp()),
             (outcome::USES_FRAME_POINTER, _) => self.caller_by_frame_pointer(),
             (_, sp) => self.caller_by_size(sp.max(self.sp()), size),
@@ -200,12 +209,17 @@ impl<T: Thread> Here<'_, T> {
         }
         // That keeps its link in a register, which is only known here.
         let link = self.register(if self.layout.offsets.version < 20 { 19 } else { 23 })?;
-        if self.layout.code.contains(link) { Ok(Caller { pc: link, ..caller }) } else { Err(Step::Stuck) }
+        if self.layout.code.contains(link) {
+            Ok(Caller { pc: link, ..caller })
+        } else {
+            Err(Step::Stuck)
+        }
     }
 
     #[inline(always)]
     fn caller_by_code_of_stub(&self, size: u64) -> Result<Caller, Step> {
-        let is_entering = || [-1, -2].into_iter().any(|at| self.instruction(at) == SET_OPERAND_STACK);
+        let is_entering =
+            || [-1, -2].into_iter().any(|at| self.instruction(at) == SET_OPERAND_STACK);
         match self.look_ahead(true) {
             (outcome::LOADS_RECORD, sp) => self.caller_by_record(sp.wrapping_sub(16)),
             _ if self.instruction(0) == SET_FP => self.caller_by_record(self.sp()),
@@ -218,7 +232,7 @@ impl<T: Thread> Here<'_, T> {
             (outcome, sp) => {
                 // Until it makes a call, a stub with a record has the same address in both places.
                 let (link, jumps) = (self.link()?, outcome == outcome::JUMPS);
- let is_lost = !jumps && !self.is_callers(link);
+                let is_lost = !jumps && !self.is_callers(link);
                 match self.caller_by_frame_pointer() {
                     Ok(caller) if caller.pc == link || is_lost => Ok(caller),
                     _ if size != 0 => self.caller_by_size(self.sp(), size),

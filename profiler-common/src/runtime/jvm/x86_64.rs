@@ -244,7 +244,8 @@ impl<T: Thread> Here<'_, T> {
     fn entry_of(&self, caller: &Caller, blob: u64) -> Option<u64> {
         // Stubs jump to each other, also forwards.
         const REACH: u64 = 32 << 10;
-        let mut target = self.layout.code.contains(caller.pc).then(|| self.call_before(caller.pc))??;
+        let mut target =
+            self.layout.code.contains(caller.pc).then(|| self.call_before(caller.pc))??;
         // A call to interpreted code goes through `mov rbx, method` and a jump.
         if self.code(target).starts_with(&[0x48, 0xbb]) {
             let distance = self.code(target.wrapping_add(11)).0 as i32;
@@ -272,7 +273,8 @@ impl<T: Thread> Here<'_, T> {
         let before = self.code_before(self.pc());
         let is_next = code.starts_with(SET_RBP)
             || code.operand(SUB_RSP_BYTE, SUB_RSP_LONG) == Some(size.wrapping_sub(16));
-        code.starts_with(POP_RBP) || is_next && (before.ends_with(PUSH_RBP) || before.ends_with(ENTER))
+        code.starts_with(POP_RBP)
+            || is_next && (before.ends_with(PUSH_RBP) || before.ends_with(ENTER))
     }
 
     #[inline(always)]
@@ -288,7 +290,11 @@ impl<T: Thread> Here<'_, T> {
     #[inline(always)]
     pub(super) fn caller_of_method(&self, size: u64) -> Result<Caller, Step> {
         let sp = self.settled_sp();
-        if self.cursor.is_interrupted() { self.caller_by_alignment(sp, size) } else { self.caller_by_size(sp, size) }
+        if self.cursor.is_interrupted() {
+            self.caller_by_alignment(sp, size)
+        } else {
+            self.caller_by_size(sp, size)
+        }
     }
 
     #[inline(always)]
@@ -363,7 +369,9 @@ impl<T: Thread> Here<'_, T> {
             let Some(entry) = self.entry_of(&caller, blob) else { continue };
             // A barrier saves the flags and all registers, and the interpreter returns through `r13`.
             let is_flags = |word: u64| word & !0x20_0cd5 == 0x202;
-            if self.slot(at, R13_TO_RETURN) == Ok(caller.pc) && self.slot(at, R13_TO_RETURN - 1).is_ok_and(is_flags) {
+            if self.slot(at, R13_TO_RETURN) == Ok(caller.pc)
+                && self.slot(at, R13_TO_RETURN - 1).is_ok_and(is_flags)
+            {
                 return self.caller_at(at.wrapping_add(8 * R13_TO_RETURN as u64));
             }
             if self.code(entry).starts_with(PUSH_RBP) {

@@ -97,10 +97,20 @@ fn in_epilogue(cursor: &Cursor, fp: u64, thread: &impl Thread) -> Option<Edge> {
         ([.., 0x48, 0x8b, 0xe5, 0x5d], _)
         | ([0x48, 0x8b, 0xe5, 0x5d, _, 0x83, ..], [0x7f | 0x0f, ..])
         | (_, [0xc2, ..] | [0x41, 0x58..=0x5f, _, 0x8d, 0x24, _, 0x41, _, 0xc3, ..]) => 0,
-        (_, [0xc3, ..]) => return Some(Edge { function: 0, pc, caller: call_under(0, cursor, fp, thread)? }),
-        (_, [0x41, push @ 0x50..=0x57, 0xc3, ..] | [_, 0x8d, 0x24, _, 0x41, push @ 0x50..=0x57, 0xc3, ..]) => {
+        (_, [0xc3, ..]) => {
+            return Some(Edge { function: 0, pc, caller: call_under(0, cursor, fp, thread)? });
+        }
+        (
+            _,
+            [0x41, push @ 0x50..=0x57, 0xc3, ..]
+            | [_, 0x8d, 0x24, _, 0x41, push @ 0x50..=0x57, 0xc3, ..],
+        ) => {
             let return_address = cursor.register(8 | (push & 7), thread).ok()?;
-            return Some(Edge { function: 0, pc, caller: Call { return_address, sp: cursor.stack_pointer(), fp } });
+            return Some(Edge {
+                function: 0,
+                pc,
+                caller: Call { return_address, sp: cursor.stack_pointer(), fp },
+            });
         }
         _ => return None,
     };
@@ -117,8 +127,13 @@ pub fn in_baseline_prologue(cursor: &Cursor, fp: u64, thread: &impl Thread) -> O
     let (head, offset) = head(inner, thread)?;
     let call = baseline_call(&head).filter(|call| offset.wrapping_sub(*call) < 8)?;
     let slot = cursor.stack_pointer().wrapping_add(8);
-    let caller = Call { return_address: return_address_in(slot, thread)?, sp: slot.wrapping_add(8), fp };
-    Some(Edge { function: cursor.register(FUNCTION, thread).ok()?, pc: inner - offset + call, caller })
+    let caller =
+        Call { return_address: return_address_in(slot, thread)?, sp: slot.wrapping_add(8), fp };
+    Some(Edge {
+        function: cursor.register(FUNCTION, thread).ok()?,
+        pc: inner - offset + call,
+        caller,
+    })
 }
 
 /// The slots of a frame are pushed one by one, so its depth tells which are there.
@@ -141,7 +156,10 @@ fn return_address_in(slot: u64, thread: &impl Thread) -> Option<u64> {
     let address = thread.read(slot)?;
     let is_behind_call = matches!(
         thread.fetch::<[u8; 8]>(address.wrapping_sub(8))?,
-        [_, _, _, 0xe8, ..] | [.., 0xff, 0xd0..=0xd7] | [.., 0x41, 0xff, 0x55, _] | [_, 0x41, 0xff, 0x95, ..]
+        [_, _, _, 0xe8, ..]
+            | [.., 0xff, 0xd0..=0xd7]
+            | [.., 0x41, 0xff, 0x55, _]
+            | [_, 0x41, 0xff, 0x95, ..]
     );
     is_behind_call.then_some(address)
 }
@@ -149,6 +167,8 @@ fn return_address_in(slot: u64, thread: &impl Thread) -> Option<u64> {
 /// Of the direct call that ends at an address.
 #[inline(always)]
 pub fn target_of_call(return_address: u64, thread: &impl Thread) -> Option<u64> {
-    let [0xe8, distance @ ..] = thread.fetch::<[u8; 5]>(return_address.wrapping_sub(5))? else { return None };
+    let [0xe8, distance @ ..] = thread.fetch::<[u8; 5]>(return_address.wrapping_sub(5))? else {
+        return None;
+    };
     Some(return_address.wrapping_add_signed(i32::from_le_bytes(distance).into()))
 }

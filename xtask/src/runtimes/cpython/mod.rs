@@ -5,7 +5,8 @@ use anyhow::Result;
 use std::path::PathBuf;
 use xshell::{Shell, cmd};
 
-const VERSIONS: [&str; 8] = ["3.9", "3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t"];
+const VERSIONS: [&str; 9] =
+    ["3.9", "3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t", "3.15"];
 const UNSUPPORTED: &str = "3.8";
 const APPLICATIONS: [&str; 3] = ["gunicorn", "python3-flask", "python3-numpy"];
 
