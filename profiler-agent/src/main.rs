@@ -1,3 +1,6 @@
+// The linker warns of glibc's name services, which `keep_to_built_in_name_services` deals with.
+#![cfg_attr(target_feature = "crt-static", allow(linker_messages))]
+
 use anyhow::Result;
 use profiler_agent::cli::{Cli, Mode};
 use profiler_agent::status::logging;

@@ -10,7 +10,7 @@ use xshell::{Shell, cmd};
 pub const TABLE: &str = "profiler-agent/src/runtime/v8/bytecode_sizes.rs";
 
 /// Each with the number in the name of its library.
-const RELEASES: [(u32, u32); 3] = [(20, 115), (22, 127), (24, 137)];
+const RELEASES: [(u32, u32); 4] = [(20, 115), (22, 127), (24, 137), (26, 147)];
 const UNSUPPORTED: u32 = 18;
 /// The real programs, and what checks the workloads.
 const PACKAGES: [&str; 5] = [

@@ -17,7 +17,7 @@ const IS_TURBOFANNED: u32 = 16;
 
 pub fn source_of_bytecode(heap: &Heap, bytecode: Object, offset: u32) -> Option<u32> {
     let table = heap.table(heap.field(bytecode, heap.metadata.offsets.bytecode_positions)?)?;
-    encodings::source_position(&table, offset)?.offset()
+    encodings::source_position(&table, heap.release.position_flags, offset)?.offset()
 }
 
 /// A place in the code of a `Code` object.

@@ -36,13 +36,12 @@ impl SourcePosition {
     }
 }
 
-/// The last position that starts at or before an offset in bytecode or machine code.
-pub fn source_position(mut table: &[u8], offset: u32) -> Option<SourcePosition> {
+/// The last position that starts at or before an offset in bytecode or machine code. So many bits of
+/// each step are flags.
+pub fn source_position(mut table: &[u8], flags: u32, offset: u32) -> Option<SourcePosition> {
     let (mut at, mut position, mut found) = (-1i64, SourcePosition(0), None);
     while !table.is_empty() {
-        // The sign tells a statement from an expression.
-        let step = signed(&mut table)?;
-        at = at.checked_add(step.max(!step))?;
+        at = at.checked_add_unsigned(unsigned(&mut table)? >> flags)?;
         if at > offset.into() {
             break;
         }
@@ -201,7 +200,7 @@ mod tests {
             let mut byte = || if random.u8(..8) == 0 { 0xff } else { random.u8(..=limit) };
             let bytes: Vec<_> = std::iter::repeat_with(&mut byte).take(length).collect();
             let offset = random.u32(..) >> random.u32(..32);
-            source_position(&bytes, offset);
+            source_position(&bytes, release.position_flags, offset);
             let at = bytecode_of_baseline(&bytes, &bytes, release.bytecode_sizes, offset);
             assert!(at.is_none_or(|at| (at as usize) < length));
             release.translations.as_ref().unwrap().frames(&bytes, offset as usize % 64);

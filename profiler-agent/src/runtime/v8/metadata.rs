@@ -20,16 +20,22 @@ pub struct Release {
     pub bytecode_sizes: [&'static str; 2],
     /// The bytes before the length in a table of safepoints.
     pub before_safepoints: u64,
+    /// The bits below each step in a table of source positions.
+    pub position_flags: u32,
     /// Node 20 is built without Maglev, whose code alone needs them.
     pub translations: Option<Opcodes>,
 }
 
-static RELEASES: [Release; 3] = [
+const OPCODES_SINCE_24: Opcodes =
+    Opcodes { operands: b"643321343331003311101111111111111111101111121", begin: 14 };
+
+static RELEASES: [Release; 4] = [
     Release {
         node: 20,
         version: [11, 3],
         bytecode_sizes: bytecode_sizes::NODE_20,
         before_safepoints: 0,
+        position_flags: 1,
         translations: None,
     },
     Release {
@@ -37,6 +43,7 @@ static RELEASES: [Release; 3] = [
         version: [12, 4],
         bytecode_sizes: bytecode_sizes::NODE_22,
         before_safepoints: 0,
+        position_flags: 1,
         translations: Some(Opcodes {
             operands: b"5333213432103311111111111111111101111121",
             begin: 12,
@@ -47,10 +54,16 @@ static RELEASES: [Release; 3] = [
         version: [13, 6],
         bytecode_sizes: bytecode_sizes::NODE_24,
         before_safepoints: 4,
-        translations: Some(Opcodes {
-            operands: b"643321343331003311101111111111111111101111121",
-            begin: 14,
-        }),
+        position_flags: 1,
+        translations: Some(OPCODES_SINCE_24),
+    },
+    Release {
+        node: 26,
+        version: [14, 6],
+        bytecode_sizes: bytecode_sizes::NODE_26,
+        before_safepoints: 4,
+        position_flags: 2,
+        translations: Some(OPCODES_SINCE_24),
     },
 ];
 
@@ -58,7 +71,7 @@ impl Release {
     pub fn of(version @ [major, minor]: [u32; 2]) -> Result<&'static Self, String> {
         let release = RELEASES.iter().find(|release| release.version == version);
         release.ok_or_else(|| {
-            format!("V8 {major}.{minor} is not supported, only that of Node 20, 22 and 24")
+            format!("V8 {major}.{minor} is not supported, only that of Node 20, 22, 24 and 26")
         })
     }
 }

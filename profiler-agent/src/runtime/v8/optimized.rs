@@ -70,7 +70,10 @@ impl<'a> Optimized<'a> {
         if offset >= self.first_exit {
             Some(only_function())
         } else if !is_maglev {
-            self.inlined_at(encodings::source_position(positions, offset).unwrap_or_default())
+            let flags = self.heap.release.position_flags;
+            self.inlined_at(
+                encodings::source_position(positions, flags, offset).unwrap_or_default(),
+            )
         } else if let Some((exit, _)) = call.and_then(|call| call.exit) {
             self.spots(&self.frames_of_exit(exit, &self.translations()?)?)
         } else {

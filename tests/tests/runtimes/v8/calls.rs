@@ -148,7 +148,8 @@ fn a_deoptimized_caller_keeps_its_inlined_calls() {
     let script = Script("deoptimized.js");
     let expected = [script.at("outer", "outer"), script.at("first", "first")];
     let turbofan = RELEASES.map(|release| (release, "OptimizeFunctionOnNextCall"));
-    for (release, call) in turbofan.into_iter().chain([(24, "OptimizeMaglevOnNextCall")]) {
+    let maglev = [24, 26].map(|release| (release, "OptimizeMaglevOnNextCall"));
+    for (release, call) in turbofan.into_iter().chain(maglev) {
         let node = node(release);
         let profile = Profile::record(&format!(
             "{node} --allow-natives-syntax $SRC/v8/deoptimized.js 200 {call}"

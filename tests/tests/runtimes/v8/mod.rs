@@ -11,11 +11,11 @@ use profiler_tests::otlp::{self, Line, Sample};
 use profiler_tests::process::Running;
 use profiler_tests::workload::{Workshop, sources};
 
-const RELEASES: [u32; 3] = [20, 22, 24];
+const RELEASES: [u32; 4] = [20, 22, 24, 26];
 /// What takes the place of a function that has no name.
 const STAND_IN: &str = "[v8js]";
 
-/// Flags that keep all code in one tier. Only Node 24 is built with Maglev.
+/// Flags that keep all code in one tier. Node is built with Maglev since 24.
 const INTERPRETER: &str = "--max-lazy --no-sparkplug --no-maglev --no-turbofan";
 const BASELINE: &str = "--always-sparkplug --no-maglev --no-turbofan";
 const MAGLEV: &str = "--no-turbofan";
