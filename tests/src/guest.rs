@@ -33,7 +33,7 @@ const X86_64: Machine = Machine {
     // The kernel would fall back on a clock that is very slow to emulate.
     kernel_options: "tsc=reliable console=ttyS0 results=/dev/ttyS1",
     install: r#"cp /bin/busybox "$TEST_AGENT" root/bin
-        for library in $(ldd "$TEST_AGENT" | grep -o '/[^ ]*'); do cp -L --parents $library root; done"#,
+        mkdir root/lib; ln -s lib root/lib64; cp -L $(ldd "$TEST_AGENT" | grep -o '/[^ ]*') root/lib"#,
 };
 
 /// It signs return addresses, with an algorithm that is quick to emulate.

@@ -39,6 +39,8 @@ enum Task {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         filters: Vec<String>,
     },
+    /// Only compile the tests, which installs nothing
+    BuildTests,
     /// Boot Debian's kernels for x86-64 and arm64 in QEMU, and check the stacks on each
     Vm { filters: Vec<String> },
     /// Run process churn and faults for half an hour, and check that nothing grows or goes uncounted
@@ -115,6 +117,7 @@ fn perform() -> Result<()> {
             Err(tools::as_root(agent, &["PROFILER_", "OTEL_"]).args(arguments).exec().into())
         }
         Task::Test { filters } => test(&sh, &filters),
+        Task::BuildTests => build_tests(&sh),
         Task::Vm { filters } => vm(&sh, &filters),
         Task::Soak { arguments } => run_test_program(&sh, "soak", &arguments),
         Task::Bench { arguments } => run_test_program(&sh, "bench", &arguments),
@@ -153,7 +156,7 @@ fn test(sh: &Shell, filters: &[String]) -> Result<()> {
         runtimes::install_for_slow_tests(sh)?;
     }
     let filters = with_arm64(sh, filters)?;
-    cmd!(sh, "cargo test {CHECKED_BUILD...} --no-run").run()?;
+    build_tests(sh)?;
     // These two mostly wait, and do not mind a busy machine.
     let hostile = Command::from(tests(sh, "--test hostile", 2, &filters)).spawn();
     let deployment = tests(sh, "--test deployment", 1, &filters).run();
@@ -162,6 +165,10 @@ fn test(sh: &Shell, filters: &[String]) -> Result<()> {
         .run()?;
     ensure!(hostile.success(), "tests in tests/hostile failed");
     Ok(deployment?)
+}
+
+fn build_tests(sh: &Shell) -> Result<()> {
+    Ok(cmd!(sh, "cargo test {CHECKED_BUILD...} --quiet --no-run").run()?)
 }
 
 fn vm(sh: &Shell, filters: &[String]) -> Result<()> {

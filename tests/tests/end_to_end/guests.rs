@@ -25,6 +25,7 @@ fn hidden_kernel_addresses_cost_at_most_the_kernel_names() {
 }
 
 #[test]
+#[ignore = "slow: another guest"]
 fn a_process_with_130_000_mappings() {
     let start = |name| {
         format!("mkfifo {name}.out; ./{name} many_mappings >{name}.out & read ready <{name}.out")

@@ -62,6 +62,7 @@ impl Watched {
 }
 
 #[test]
+#[ignore = "slow: half a minute of new binaries"]
 fn five_thousand_binaries_are_named_and_let_go() {
     let workshop =
         Workshop::build(&format!("{CC} $SRC/host.c -o host; {}", distinct_plugins(5000)));
@@ -85,6 +86,7 @@ fn five_thousand_binaries_are_named_and_let_go() {
 }
 
 #[test]
+#[ignore = "slow: half a minute of new processes"]
 fn memory_and_descriptors_level_off_under_100_000_short_processes() {
     let workshop = Workshop::build(&format!("{CC} -static $SRC/brood.c -o brood"));
     let watched = Watched::start("--frequency=99 --interval=1s");
@@ -109,6 +111,7 @@ fn fifty_thousand_distinct_stacks_in_one_interval() {
 }
 
 #[test]
+#[ignore = "slow: writes a gigabyte"]
 fn a_gigabyte_of_dwarf_costs_at_most_its_own_lines() {
     // Two million small units, and then a few thousand of the size that C++ gives.
     for more in ["", "g++ -g -fPIC -c $SRC/templates.cc"] {

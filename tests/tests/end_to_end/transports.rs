@@ -86,6 +86,7 @@ fn certificates_rotate() {
 }
 
 #[test]
+#[ignore = "slow: waits for a minute"]
 fn a_collector_that_stops_for_a_minute_misses_nothing() {
     let (workload, _files) = busy();
     let (receivers, ports) =
