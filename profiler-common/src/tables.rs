@@ -123,8 +123,13 @@ impl Process {
     pub fn key(&self, address: u64) -> Option<CodeKey> {
         let count = self.count.get() as usize;
         order_accesses();
-        let mapping = self.mappings.iter().take(count).find(|mapping| mapping.contains(address))?;
-        Some(CodeKey(address.wrapping_add(mapping.address_to_key.get())))
+        // `find` would yield a pointer that may be null, which the verifier cannot follow.
+        for mapping in self.mappings.iter().take(count) {
+            if mapping.contains(address) {
+                return Some(CodeKey(address.wrapping_add(mapping.address_to_key.get())));
+            }
+        }
+        None
     }
 }
 

@@ -156,7 +156,6 @@ fn test(sh: &Shell, filters: &[String]) -> Result<()> {
         runtimes::install_for_slow_tests(sh)?;
     }
     let filters = with_arm64(sh, filters)?;
-    build_tests(sh)?;
     // These two mostly wait, and do not mind a busy machine.
     let hostile = Command::from(tests(sh, "--test hostile", 2, &filters)).spawn();
     let deployment = tests(sh, "--test deployment", 1, &filters).run();
@@ -168,7 +167,7 @@ fn test(sh: &Shell, filters: &[String]) -> Result<()> {
 }
 
 fn build_tests(sh: &Shell) -> Result<()> {
-    Ok(cmd!(sh, "cargo test {CHECKED_BUILD...} --quiet --no-run").run()?)
+    Ok(cmd!(sh, "cargo build {CHECKED_BUILD...} --quiet --bins --tests").run()?)
 }
 
 fn vm(sh: &Shell, filters: &[String]) -> Result<()> {
@@ -179,7 +178,7 @@ fn vm(sh: &Shell, filters: &[String]) -> Result<()> {
 fn prepare_tests(sh: &Shell) -> Result<()> {
     tools::install_test_packages(sh)?;
     guests::provide_kernels(sh)?;
-    cmd!(sh, "cargo build {CHECKED_BUILD...}").run()?;
+    build_tests(sh)?;
     sh.set_var("TEST_AGENT", target_directory().join("checked/profiler-agent"));
     Ok(())
 }

@@ -12,7 +12,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use tempfile::TempDir;
 
-pub const CC: &str = "gcc -O2 -fomit-frame-pointer";
+pub const CC: &str = "gcc -O2 -fomit-frame-pointer -Wl,--build-id";
+/// Debian's own compiler, which has the libraries for 32 bits.
+pub const CC_32: &str = "/usr/bin/gcc -O2 -fomit-frame-pointer -m32";
 
 pub fn sources() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("workloads")

@@ -2,7 +2,7 @@
 
 use profiler_tests::process::{Running, free_port};
 use profiler_tests::receiver::Receiver;
-use profiler_tests::workload::{CC, Workshop, plugin};
+use profiler_tests::workload::{CC, CC_32, Workshop, plugin};
 
 /// Asserts the exit status, and that a finding has all these texts.
 #[track_caller]
@@ -48,7 +48,7 @@ fn each_file_of_a_process_says_what_it_lacks() {
         "{} -g; {}; {} -s; {} -g; {}
         mkdir debug; objcopy --only-keep-debug apart.so debug/apart.debug
         objcopy --strip-all --add-gnu-debuglink=debug/apart.debug apart.so
-        {CC} -m32 $SRC/split.c -o narrow; {CC} $SRC/split.c -o bare
+        {CC_32} $SRC/split.c -o narrow; {CC} $SRC/split.c -o bare
         objcopy -R .eh_frame -R .eh_frame_hdr bare",
         libraries[0], libraries[1], libraries[2], libraries[3], libraries[4]
     ));

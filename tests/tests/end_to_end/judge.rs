@@ -265,8 +265,8 @@ fn names_lines_and_inlining_agree_with_llvm_symbolizer() {
             let ours = &location.lines;
             let same = |(depth, (ours, theirs)): (usize, (&Line, &Line))| {
                 // LLVM names the outermost function by any of its symbols, where we take the name in the
-                // source. So it shows aliases, the suffixes of the compiler's clones, and Go's ABI.
-                let source_name = theirs.0.split([' ', '.']).next().unwrap();
+                // source. So it shows aliases, the suffixes of the compiler's clones, versions, and Go's ABI.
+                let source_name = theirs.0.split([' ', '.', '@']).next().unwrap();
                 let by_symbol = [&theirs.0, source_name, theirs.0.trim_end_matches(".abi0")]
                     .iter()
                     .any(|name| ours.0 == *name || same_symbol(&ours.0, name));
@@ -278,8 +278,8 @@ fn names_lines_and_inlining_agree_with_llvm_symbolizer() {
                     && (ours.0 == theirs.0 || (depth + 1 == location.lines.len() && by_symbol))
             };
             // LLVM lets a symbol with no size, such as `_init` before the PLT, name all that follows.
-            let false_name =
-                ours.is_empty() && matches!(&theirs[..], [(name, _, 0)] if name == "_init");
+            let false_name = ours.is_empty()
+                && matches!(&theirs[..], [(name, _, 0)] if name == "_init" || name == "_start");
             // It also passes over some labels with no size, such as the dynamic loader's `_start`.
             let is_near = |start: &u64| location.address.wrapping_sub(*start) < 64;
             let label = theirs.is_empty()

@@ -5,7 +5,7 @@ use profiler_tests::otlp;
 use profiler_tests::process::{Running, run};
 use profiler_tests::workload::{CC, Workshop, sources};
 
-const WITH_DWARF: &str = "gcc -O2 -g $SRC/inlined.c -o inlined";
+const WITH_DWARF: &str = "gcc -O2 -g -Wl,--build-id $SRC/inlined.c -o inlined";
 const SPLIT_OFF: &str = "objcopy --only-keep-debug inlined inlined.debug; strip inlined";
 /// Sets `$BY_ID`, the debug file's path below a debug folder.
 const BY_ID: &str =
@@ -128,7 +128,7 @@ fn cpp_and_rust_are_demangled() {
         Workshop::build("g++ -O2 $SRC/templates.cc -o templates; ${RUSTC:-rustc} -O $SRC/shop.rs");
     let recording = record(FAST, &workshop.command("./templates 200; ./shop"));
     recording.assert_calls("main;shop::Cart<long>::matching");
-    recording.assert_calls("shop::main;shop::Cart::total");
+    recording.assert_calls("shop::main;<shop::Cart>::total");
     assert_eq!(
         recording.count(|stack| stack
             .user

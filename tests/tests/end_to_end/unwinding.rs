@@ -4,7 +4,7 @@ use profiler_tests::agent::{FAST, Recording, Stack, agent, record, start};
 use profiler_tests::otlp;
 use profiler_tests::process::{Signal, run};
 use profiler_tests::receiver::Receiver;
-use profiler_tests::workload::{CC, Workshop, real};
+use profiler_tests::workload::{CC, CC_32, Workshop, real};
 
 fn awkward(script: &str) -> Recording {
     let workshop =
@@ -236,7 +236,7 @@ fn a_perf_map_is_read_as_it_grows_inside_its_own_namespaces() {
 fn a_32_bit_process_keeps_its_samples_and_kernel_frames() {
     let recording = record(
         FAST,
-        &Workshop::build(&format!("{CC} -m32 $SRC/split.c -o split")).command("exec ./split 600"),
+        &Workshop::build(&format!("{CC_32} $SRC/split.c -o split")).command("exec ./split 600"),
     );
     assert!(recording.counts.samples > 250, "{recording}");
     recording.assert_all(
