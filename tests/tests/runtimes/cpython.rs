@@ -373,7 +373,7 @@ fn a_kernel_without_bpf_loop_has_python_frames() {
 #[test]
 #[ignore = "slow: a guest"]
 fn arm64_has_python_frames() {
-    for version in ["3.11", "3.14"] {
+    for version in ["3.11", "3.15"] {
         let prefix = runtime(&format!("python-{version}-arm64")).display().to_string();
         assert_split_in_guest(
             "6.12-arm64",

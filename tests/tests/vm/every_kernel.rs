@@ -73,10 +73,10 @@ fn assert_kernel_work_is_named(recording: &Recording) {
 pub fn assert_complete(recording: &Recording, process: &str, share: f64) {
     let is_own = |stack: &Stack| stack.process == process && !stack.user.is_empty();
     let (all, complete) = (recording.count(is_own), recording.count(|s| is_own(s) && !s.is_cut()));
-    println!("  {process}: {complete} of {all} stacks complete");
     let cut: Vec<_> =
         recording.stacks.iter().filter(|s| is_own(s) && s.is_cut()).map(|s| &s.user).collect();
-    assert!(all > 0 && complete as f64 >= share * all as f64, "{cut:?}\n{}", recording.stderr);
+    println!("  {process}: {complete} of {all} stacks complete, and cut: {cut:?}");
+    assert!(all > 0 && complete as f64 >= share * all as f64, "{}", recording.stderr);
 }
 
 #[track_caller]

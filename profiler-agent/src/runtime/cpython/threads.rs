@@ -1,7 +1,8 @@
 //! Finds the way from a thread pointer to CPython's state of that thread.
 //!
 //! glibc and musl both keep the values of a thread's keys in an array that its control block points
-//! to. Looking for a known state there tells which library it is, and which key.
+//! to. Looking for a known state there tells which library it is, and which key. The same goes for
+//! thread-local variables, with one more step.
 
 use super::objects::Objects;
 use crate::runtime::{Memory, Target};
@@ -16,6 +17,10 @@ const POINTERS: [Range<u64>; 2] =
     [if cfg!(target_arch = "x86_64") { 128..136 } else { 112..120 }, 256..1600];
 /// glibc has 32 keys of two words in an array, and musl 128 of one.
 const VALUES: u64 = 1024;
+/// From this release on, the state is in thread-local variables alone.
+const FIRST_WITHOUT_KEY: u16 = 15;
+/// Where, from the thread pointer, glibc and musl point to the table of thread-local blocks.
+const BLOCK_TABLES: &[i64] = if cfg!(target_arch = "x86_64") { &[8] } else { &[0, -8] };
 const MAX_LISTED: usize = 1 << 14;
 /// A thread may be starting or ending.
 const THREADS_TRIED: usize = 4;
@@ -39,13 +44,44 @@ pub fn find_layout(offsets: Offsets, runtime: u64, target: &Target) -> Option<La
     };
     let mut threads = states.take(MAX_LISTED).filter_map(with_distance).take(THREADS_TRIED);
     threads.find_map(|(state, own, below)| {
-        let (values, state_in_values) = find_value(target.memory, own, state)?;
-        let values_from_thread_pointer = values as i64 - below as i64;
+        let (table_from_thread_pointer, block_in_table, state_in_block) =
+            if offsets.minor >= FIRST_WITHOUT_KEY {
+                find_variables(target.memory, own + below, state)?
+            } else {
+                let (values, place) = find_value(target.memory, own, state)?;
+                (values as i64 - below as i64, 0, [place; 2])
+            };
         Some(Layout {
-            values_from_thread_pointer,
-            state_in_values,
+            table_from_thread_pointer,
+            block_in_table,
+            state_in_block,
             self_below_thread_pointer: below,
             offsets,
+        })
+    })
+}
+
+/// Each with its offset, for as long as they can be read.
+fn words(memory: &Memory, start: u64, offsets: Range<u64>) -> impl Iterator<Item = (u64, u64)> {
+    offsets.step_by(8).map_while(move |at| Some((at, memory.read(start.wrapping_add(at))?)))
+}
+
+fn pointers(memory: &Memory, start: u64, offsets: Range<u64>) -> impl Iterator<Item = (u64, u64)> {
+    words(memory, start, offsets).filter(|(_, word)| *word >= 1 << 16 && word % 8 == 0)
+}
+
+fn places_of(memory: &Memory, start: u64, value: u64) -> impl Iterator<Item = u64> {
+    words(memory, start, 0..VALUES).filter(move |(_, word)| *word == value).map(|(at, _)| at)
+}
+
+/// The way to the first thread-local block that holds a value, and up to two places of it there.
+fn find_variables(memory: &Memory, pointer: u64, value: u64) -> Option<(i64, u64, [u64; 2])> {
+    BLOCK_TABLES.iter().find_map(|&to_table| {
+        let table = memory.read(pointer.wrapping_add_signed(to_table))?;
+        pointers(memory, table, 8..VALUES).find_map(|(to_block, block)| {
+            let mut places = places_of(memory, block, value);
+            let first = places.next()?;
+            Some((to_table, to_block, [first, places.next().unwrap_or(first)]))
         })
     })
 }
@@ -53,16 +89,9 @@ pub fn find_layout(offsets: Offsets, runtime: u64, target: &Target) -> Option<La
 /// Where a control block points to an array, and where that holds a value. Other pointers may lead
 /// near the array, but none nearer than its own.
 fn find_value(memory: &Memory, block: u64, value: u64) -> Option<(u64, u64)> {
-    let words = |start: u64, offsets: Range<u64>| {
-        offsets
-            .step_by(8)
-            .map_while(move |at| Some((at, memory.read::<u64>(start.wrapping_add(at))?)))
-    };
-    POINTERS.into_iter().find_map(|pointers| {
-        let arrays =
-            words(block, pointers).filter(|(_, array)| *array >= 1 << 16 && array % 8 == 0);
-        let find = |array| words(array, 0..VALUES).find(|(_, word)| *word == value);
-        let holding = arrays.filter_map(|(at, array)| Some((at, find(array)?.0)));
+    POINTERS.into_iter().find_map(|offsets| {
+        let holding = pointers(memory, block, offsets)
+            .filter_map(|(at, array)| Some((at, places_of(memory, array, value).next()?)));
         holding.min_by_key(|(_, in_array)| *in_array)
     })
 }

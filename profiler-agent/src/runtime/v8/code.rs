@@ -13,7 +13,6 @@ const MAX_CODE: u64 = 1 << 20;
 /// A header starts with a map, which a collection may have replaced, and the `Code` that owns it.
 const STREAM_CODE: usize = 8;
 const KIND_MASK: u32 = 15;
-const IS_TURBOFANNED: u32 = 16;
 
 pub fn source_of_bytecode(heap: &Heap, bytecode: Object, offset: u32) -> Option<u32> {
     let table = heap.table(heap.field(bytecode, heap.metadata.offsets.bytecode_positions)?)?;
@@ -70,10 +69,11 @@ impl Code {
         is_behind_call: bool,
     ) -> Option<Vec<Spot>> {
         let offsets = &heap.metadata.offsets;
-        let flags: u32 = heap.field(self.object, offsets.code_flags)?;
+        let kind = heap.field::<u32>(self.object, offsets.code_flags)? & KIND_MASK;
+        let baseline = u32::from(heap.metadata.baseline_kind);
         let data = heap.field(self.object, offsets.code_data)?;
         let table = heap.table(heap.field(self.object, offsets.code_positions)?)?;
-        if flags & KIND_MASK == u32::from(heap.metadata.baseline_kind) {
+        if kind == baseline {
             let shared = Shared::find(heap, function)?;
             let bytecode = heap.bytecode(data).filter(|own| shared.bytecode(heap) == Some(*own))?;
             let bytes = heap.bytes(bytecode, offsets.bytecode_start)?;
@@ -86,10 +86,8 @@ impl Code {
             return Some(vec![(shared, at.and_then(|at| source_of_bytecode(heap, bytecode, at)))]);
         }
 
-        Optimized::new(heap, self, data, function)?.locate(
-            &table,
-            flags & IS_TURBOFANNED == 0,
-            is_behind_call,
-        )
+        // The kinds are in the order of the tiers.
+        let is_maglev = kind == baseline + 1;
+        Optimized::new(heap, self, data, function)?.locate(&table, is_maglev, is_behind_call)
     }
 }

@@ -1,5 +1,5 @@
 //! Walks CPython's list of frames. It starts from the thread's own state, which the interpreter
-//! keeps under a key of the C library whether or not the thread holds the GIL.
+//! keeps under a key of the C library, or since 3.15 in a thread-local variable, whether or not the thread holds the GIL.
 
 mod code;
 mod offsets;
@@ -18,9 +18,13 @@ const OWNED_BY_INTERPRETER: u8 = 3;
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Layout {
-    /// Where, from the thread pointer, the C library points to the values of a thread's keys.
-    pub values_from_thread_pointer: i64,
-    pub state_in_values: u64,
+    /// Where, from the thread pointer, the C library points to the values of a thread's keys, or to the
+    /// table of its thread-local blocks.
+    pub table_from_thread_pointer: i64,
+    /// Where that table points to the interpreter's block, or 0 if it holds the state itself.
+    pub block_in_table: u64,
+    /// One of the two may only hold it along with the GIL.
+    pub state_in_block: [u64; 2],
     /// How far below the thread pointer `pthread_self` lies.
     pub self_below_thread_pointer: u64,
     pub offsets: Offsets,
@@ -78,9 +82,15 @@ impl Position {
     #[inline(always)]
     fn first_frame(&mut self, layout: &Layout, thread: &impl Thread) -> Option<u64> {
         let (offsets, pointer) = (&layout.offsets, thread.thread_pointer());
-        let values =
-            field(thread, pointer.wrapping_add_signed(layout.values_from_thread_pointer), 0)?;
-        let state = field(thread, values.wrapping_add(layout.state_in_values), 0)?;
+        let mut block =
+            field(thread, pointer.wrapping_add_signed(layout.table_from_thread_pointer), 0)?;
+        if layout.block_in_table != 0 {
+            block = field(thread, block.wrapping_add(layout.block_in_table), 0)?;
+        }
+        let state = match field(thread, block.wrapping_add(layout.state_in_block[0]), 0)? {
+            0 => field(thread, block.wrapping_add(layout.state_in_block[1]), 0)?,
+            state => state,
+        };
         let own = pointer.wrapping_sub(layout.self_below_thread_pointer);
         if state == 0 || field(thread, state, offsets.thread_id)? != own {
             return None;

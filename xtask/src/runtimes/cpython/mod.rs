@@ -40,7 +40,7 @@ pub fn install_for_slow_tests(sh: &Shell) -> Result<()> {
         let pip = python(sh, VERSIONS[2])?.join("bin/pip");
         cmd!(sh, "{pip} install --quiet --root-user-action=ignore --target {spy} py-spy").run()?;
     }
-    for version in ["3.11", "3.14"] {
+    for version in ["3.11", "3.15"] {
         let arguments =
             ["--platform=linux-aarch64", "--no-deps", "--no-pyc", &format!("python={version}")];
         super::conda(sh, &format!("python-{version}-arm64"), &arguments)?;
