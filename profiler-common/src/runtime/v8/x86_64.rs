@@ -19,6 +19,9 @@ const ENTER: [u8; 4] = [0x55, 0x48, 0x89, 0xe5];
 /// `push %rsi`, with which only JavaScript goes on.
 const PUSH_CONTEXT: u8 = 0x56;
 
+/// The builtins take less than this.
+const ALL_BUILTINS: u64 = 4 << 20;
+
 /// The start of a function, which is long enough for any prologue.
 type Head = [u8; 32];
 
@@ -147,7 +150,13 @@ pub fn is_filling_frame(_: &Cursor, _depth: u64, _: &impl Thread) -> bool {
 pub fn pending_call(cursor: &Cursor, fp: u64, thread: &impl Thread) -> Option<Call> {
     let sp = cursor.stack_pointer();
     let slot = if thread.read(sp)? == fp { sp.wrapping_add(8) } else { sp };
-    Some(Call { return_address: return_address_in(slot, thread)?, sp: slot.wrapping_add(8), fp })
+    let return_address = return_address_in(slot, thread)?;
+    // In one process of 256, the bytes before an object look like a call, which leads anywhere.
+    let is_astray = |target: u64| target.abs_diff(cursor.address()) > ALL_BUILTINS;
+    if is_pointer(return_address) && target_of_call(return_address, thread).is_some_and(is_astray) {
+        return None;
+    }
+    Some(Call { return_address, sp: slot.wrapping_add(8), fp })
 }
 
 /// The word in a slot, if it points behind a call.
