@@ -17,7 +17,7 @@ pub fn release_free_heap() {
     }
 }
 
-/// Lets go of the program's code. Call it after start-up, whose half of it never runs again.
+/// Lets go of the program's code, much of which only runs once. The kernel brings back the rest.
 pub fn release_code() {
     unsafe extern "C" {
         static __executable_start: u8;

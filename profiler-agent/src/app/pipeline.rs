@@ -51,12 +51,14 @@ impl Started {
         rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
         let mut selection = Selection::new(&options.pids(), &options.cgroup, descendants)?;
         selection.types = options.sample_types();
+        memory::release_code();
         let (mut sampler, tables) = Sampler::load(frequency, selection, options.btf.as_deref())?;
         if !options.trust_kernel {
             sampler.check_for_deadlock()?;
         }
         let budget = Budget::new(options.memory_limit, sampler.sizes.bytes())?;
         memory::release_free_heap();
+        memory::release_code();
 
         let max_bytes = options.debuginfod_cache_size as u64;
         let debuginfod_cache = Cache { folder: options.debuginfod_cache.clone(), max_bytes };

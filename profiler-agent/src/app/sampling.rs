@@ -19,8 +19,10 @@ use std::sync::Arc;
 const LAST_WAIT: u64 = 4 * SECOND;
 /// A turn is due each second, and a reader gets three for an answer.
 const STALL: u64 = 3 * SECOND;
-/// By then the other threads have set themselves up too.
+/// By then the other threads have set themselves up too. Code is let go then, and each time that the
+/// agent has grown `AGEING` times as old.
 const START_UP: u64 = 2 * SECOND;
+const AGEING: u64 = 12;
 const LAST_RETRY: u64 = 10 * MILLISECOND;
 
 pub struct Sampling {
@@ -67,7 +69,7 @@ impl Sampling {
     /// Runs until the planned end, until it is told to stop, or until all chosen processes have ended.
     pub fn run(mut self, mut engine: Engine, planned_end: u64) {
         let mut supervisor = self.governor.is_some().then(Supervisor::tell_ready);
-        let mut settled_at = Some(clock::now() + START_UP);
+        let (start, mut age_at_release) = (clock::now(), START_UP);
         self.look_at_waits(&mut engine, clock::now());
         while !self.errands.is_stopped() && clock::now() < planned_end {
             engine.windows().follow_wall_clock(clock::epoch_offset(), clock::now());
@@ -80,7 +82,10 @@ impl Sampling {
             while let Some(window) = engine.close_window(horizon) {
                 self.pass_on(window, self.windows.is_full());
             }
-            settled_at.take_if(|time| *time < horizon).inspect(|_| memory::release_code());
+            if start + age_at_release < horizon {
+                age_at_release *= AGEING;
+                memory::release_code();
+            }
             let wake_at = self.snapshots.steer(&mut self.sampler, &engine).min(planned_end);
             let process_ended = self.errands.sleep(engine.next_turn().min(wake_at));
             if process_ended && !self.sampler.forget_ended_processes() {

@@ -160,8 +160,7 @@ impl Server {
                 perf_maps.retain(|id, _| !closed.contains(id));
                 let idle = files.values_mut().filter(|file| file.last_use + IDLE < now);
                 idle.for_each(|file| file.names.forget_parsed());
-                pages::release();
-                memory::release_free_heap();
+                pages::rest();
                 return None;
             }
         };

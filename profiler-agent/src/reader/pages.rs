@@ -3,15 +3,15 @@
 //! blazesym does not tell where its mappings are, and one call of it can read through a gigabyte.
 //! So a timer interrupts long calls, and all that it runs here allocates nothing.
 
-use crate::clock;
 use crate::limits::MIB;
+use crate::{clock, memory};
 use rustix::mm::{Advice, madvise};
 use std::fs::File;
 use std::ops::{Range, RangeInclusive};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
-const MAX_RESIDENT: usize = 3 * MIB;
+const MAX_RESIDENT: usize = 2 * MIB;
 /// Between two checks.
 const MICROSECONDS: RangeInclusive<u64> = 1000..=20_000;
 
@@ -69,7 +69,14 @@ extern "C" fn check() {
     }
 }
 
-pub fn release() {
+/// Gives back all that an idle reader can do without.
+pub fn rest() {
+    memory::release_free_heap();
+    release();
+    memory::release_code();
+}
+
+fn release() {
     let Some(pages) = PAGES.get() else { return };
     for_read_only_files(&pages.maps, |range| {
         if !pages.own.contains(&range) {

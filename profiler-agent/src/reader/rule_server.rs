@@ -85,8 +85,7 @@ pub fn serve(mut channel: Channel) -> Result<()> {
             }
             RuleRequest::Rest(closed) => {
                 files.retain(|serial, _| !closed.contains(serial));
-                pages::release();
-                crate::memory::release_free_heap();
+                pages::rest();
                 RuleReply::Done
             }
         };
