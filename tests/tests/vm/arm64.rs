@@ -181,7 +181,13 @@ fn each_instruction_of_prologues_epilogues_and_stubs() {
                 .all(|(f, known)| f == known || known == "*" && !is_own(f))
     };
     for process in ["stepped", "bare_stepped"] {
-        let recording = of(process);
+        // The kernel changes the registers one by one on its way into a handler and out of it.
+        let is_torn = |stack: &Stack| {
+            stack.is_cut() && (stack.has("do_signal") || stack.has("__arm64_sys_rt_sigreturn"))
+        };
+        let mut recording = of(process);
+        assert!(recording.count(is_torn) * 30 < recording.count(|_| true), "{recording}");
+        recording.stacks.retain(|stack| !is_torn(stack));
         assert_complete(&recording, process, 0.99);
         let on_tour = |stack: &Stack| stack.user.iter().any(|frame| is_own(frame));
         recording.assert_all(60, on_tour, |stack| {
