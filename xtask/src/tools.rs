@@ -69,18 +69,10 @@ pub fn install_packages(sh: &Shell, packages: &[&str]) -> Result<()> {
     Ok(())
 }
 
-fn conda_prefix(package: &str) -> Result<PathBuf> {
-    cached(&package.replace('=', "-"))
-}
-
-fn has_conda_package(package: &str) -> Result<bool> {
-    Ok(conda_prefix(package)?.join("conda-meta/history").exists())
-}
-
 /// Installs one conda-forge package into a folder of the cache.
 pub fn conda_package(sh: &Shell, package: &str) -> Result<PathBuf> {
-    let prefix = conda_prefix(package)?;
-    if !has_conda_package(package)? {
+    let prefix = cached(&package.replace('=', "-"))?;
+    if !prefix.join("conda-meta/history").exists() {
         cmd!(sh, "micromamba create --quiet --yes --no-deps -c conda-forge -p {prefix} {package}")
             .run()?;
     }

@@ -1,5 +1,5 @@
-//! Walks CPython's list of frames. It starts from the thread's own state, which the interpreter
-//! keeps under a key of the C library, or since 3.15 in a thread-local variable, whether or not the thread holds the GIL.
+//! Walks CPython's list of frames. It starts from the thread's own state, which the interpreter keeps
+//! under a key of the C library, or since 3.15 in a thread-local variable, with or without the GIL.
 
 mod code;
 mod offsets;
