@@ -1,6 +1,6 @@
 //! What a profiler takes: CPU and memory, in its processes and in the kernel.
 
-use crate::process::{cpu_time, family};
+use crate::process::{Running, cpu_time, family};
 use aya::maps::{MapInfo, loaded_maps};
 use aya::programs::loaded_programs;
 use procfs::process::{MMapPath, Process};
@@ -86,6 +86,16 @@ impl WakeUps {
         );
         self.0.values().sum()
     }
+}
+
+/// In MiB, the most anonymous memory that an agent has while a program runs for so long. Its pages of
+/// files, and its readers, come and go whatever the program does.
+pub fn most_heap(agent: &Running, program: &Running, seconds: u32) -> f64 {
+    let each_second = (0..seconds).map(|_| {
+        program.let_run(1.0);
+        Process::new(agent.pid() as i32).unwrap().status().unwrap().rssanon.unwrap() << 10
+    });
+    each_second.max().unwrap() as f64 / MIB
 }
 
 /// In bytes: the proportional set size, and the peak resident size. Both count BPF maps, perf rings

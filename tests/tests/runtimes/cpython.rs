@@ -1,17 +1,16 @@
 //! The frames of Python.
 
 use profiler_tests::agent::{Counts, Stack, agent, record, start};
+use profiler_tests::assert_share;
 use profiler_tests::guest::record_in_guest;
 use profiler_tests::marks::{assert_same_hottest, lines_of, marked_line};
 use profiler_tests::otlp::{self, Sample, all_samples};
 use profiler_tests::process::{Finished, Running, Signal, run};
 use profiler_tests::receiver::Receiver;
 use profiler_tests::status::{LISTEN, Status};
-use profiler_tests::usage::{self, MIB, Others};
+use profiler_tests::usage::most_heap;
 use profiler_tests::workload::{CC, Workshop, cpython, runtime};
-use profiler_tests::{assert_share, wait_for};
 use std::collections::HashMap;
-use std::ops::Range;
 
 const INTERPRETER: &str = "_PyEval_EvalFrameDefault";
 
@@ -112,7 +111,9 @@ fn assert_calls(workshop: &Workshop, python: &str) {
     samples_in(samples, "worker", &[("main", "main-worker"), ("worker", "worker")]);
     samples_in(samples, "größe_測定", &[("main", "main-unicode"), ("größe_測定", "unicode")]);
     samples_in(samples, "rival", &[("rival", "rival")]);
-    samples_in(samples, "descend", &[("descend", "descend"); 99]);
+    let mut deep = vec![("descend", "descend"); 99];
+    deep.extend([("descend", "descend-end"), ("bottom", "bottom")]);
+    samples_in(samples, "bottom", &deep);
     let made = samples_in(samples, "__init__", &[("main", "main-init"), ("__init__", "init")]);
     assert!(made.iter().all(|sample| lines_of(sample, "cpython").len() <= 4));
 
@@ -209,11 +210,11 @@ fn damaged_frames_cut_the_stack_and_give_no_false_name() {
     assert!(seen.is_empty(), "{seen:?}");
 }
 
-#[test]
-fn new_code_for_ever_gets_no_false_name_and_does_not_grow_the_agent() {
-    let (receiver, others) = (Receiver::start(0), Others::now());
+/// Runs `restless.py` in two releases while `watch` lasts. Checks each name, and counts them.
+fn count_restless_names(watch: impl FnOnce(&Running, &Running)) -> usize {
+    let receiver = Receiver::start(0);
     let options =
-        ["run", "--frequency=1999", "--cpu-limit=100", "--interval=1s", "--otlp-endpoint"];
+        ["run", "--frequency=3999", "--cpu-limit=100", "--interval=1s", "--otlp-endpoint"];
     let agent = start(agent(&options).arg(receiver.url()));
     // With their DWARF, the names of their own code would grow for a long time.
     let programs = ["3.10", "3.14"].map(|version| {
@@ -221,21 +222,8 @@ fn new_code_for_ever_gets_no_false_name_and_does_not_grow_the_agent() {
         let mut command = workshop.command("exec ./python $SRC/cpython/restless.py");
         (Running::start(command.env("PYTHONHOME", runtime(&format!("python-{version}")))), workshop)
     });
-    // What it holds goes up and down with each window.
-    let held_in = |seconds: Range<f64>| {
-        let mut held = Vec::new();
-        wait_for("the programs", || {
-            let used =
-                programs.iter().map(|(program, _)| program.cpu_time()).fold(f64::MAX, f64::min);
-            held.extend((used > seconds.start).then(|| usage::memory(agent.pid(), &others).0));
-            (used > seconds.end).then_some(())
-        });
-        held.into_iter().max().unwrap() as f64 / MIB
-    };
-    let (early, late) = (held_in(5.0..8.0), held_in(10.0..13.0));
-    println!("it held {early:.1} MiB, and then {late:.1}");
+    watch(&agent, &programs[1].0);
     agent.stop(Signal::TERM);
-    assert!(late < early + 4.0, "it grew from {early} to {late} MiB");
 
     let mut named = 0;
     for sample in all_samples(&receiver.requests()) {
@@ -252,7 +240,25 @@ fn new_code_for_ever_gets_no_false_name_and_does_not_grow_the_agent() {
             named += 1;
         }
     }
-    assert!(named > 1000, "{named}");
+    named
+}
+
+#[test]
+fn new_code_gets_no_false_name() {
+    let named = count_restless_names(|_, program| program.let_run(3.0));
+    assert!(named > 200, "{named}");
+}
+
+#[test]
+#[ignore = "slow: compiles for a minute"]
+fn new_code_for_ever_does_not_grow_the_agent() {
+    let named = count_restless_names(|agent, program| {
+        // The first part is long enough to fill the cache of names.
+        let [early, late] = [30; 2].map(|seconds| most_heap(agent, program, seconds));
+        println!("it held {early:.1} MiB, and then {late:.1}");
+        assert!(late < early + 3.0);
+    });
+    assert!(named > 20_000, "{named}");
 }
 
 #[test]

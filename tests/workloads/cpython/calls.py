@@ -88,11 +88,15 @@ class Thing:
             spin(seconds)  # @init
 
 
+def bottom() -> None:
+    spin(0.05)  # @bottom
+
+
 def descend(depth: int) -> None:
     if depth:
         descend(depth - 1)  # @descend
     else:
-        spin(0.05)
+        bottom()  # @descend-end
 
 
 def main() -> None:

@@ -4,7 +4,7 @@ import itertools
 
 for number in itertools.count():
     tag = f"{number:07}"
-    source = "\n" * (number % 50) + f"def made_{tag}(): sum(range(60_000))\nmade_{tag}()"
+    source = "\n" * (number % 50) + f"def made_{tag}(): sum(range(25_000))\nmade_{tag}()"
     scope: dict[str, object] = {}
     exec(compile(source, f"<source {tag:907}>", "exec"), scope)
     # Some outlive their samples, and the others' addresses are used again at once.

@@ -5,7 +5,7 @@ use profiler_tests::agent::{Recorder, Stack, agent, record, start};
 use profiler_tests::otlp::{Sample, all_samples};
 use profiler_tests::process::Running;
 use profiler_tests::receiver::Receiver;
-use profiler_tests::usage::MIB;
+use profiler_tests::usage::most_heap;
 use profiler_tests::workload::jvm::java;
 use std::collections::HashSet;
 
@@ -67,15 +67,7 @@ fn classes_without_end_do_not_grow_the_agent() {
     let agent = start(agent(&["run", "--otlp-endpoint", &receiver.url()]).args(options));
     let java = launch(&workshop, 21, &format!("-Xint {CHURN} 30"));
     // The names that are kept reach their limit within the first half.
-    let held = [0; 4].map(|_| {
-        let each_second = (0..12).map(|_| {
-            java.let_run(1.0);
-            // The readers never see these names, and their memory comes and goes.
-            let status = procfs::process::Process::new(agent.pid() as i32).unwrap().status();
-            status.unwrap().rssanon.unwrap() << 10
-        });
-        each_second.max().unwrap() as f64 / MIB
-    });
+    let held = [12; 4].map(|seconds| most_heap(&agent, &java, seconds));
     let samples = all_samples(&receiver.requests());
     let functions = samples.iter().flat_map(Sample::functions);
     let made: HashSet<_> = functions.filter(|name| name.starts_with("shop.Made")).collect();

@@ -117,7 +117,9 @@ fn stacks_cross_builtins_cpp_webassembly_and_threads() {
         let profile = Profile::record(&format!("{} $SRC/v8/crossings.js 100", node(release)));
         profile.assert_complete();
         let assert_in_order = |functions: &[&str]| {
-            let wanted = |s: &Sample| s.has(functions[functions.len() - 1]) && !s.has(STAND_IN);
+            // A generator, or a function that awaits, is first called from elsewhere.
+            let last = functions[functions.len() - 1];
+            let wanted = |s: &Sample| s.has(last) && s.has("burn") && !s.has(STAND_IN);
             profile.assert_most(3, 1.0, wanted, |sample| {
                 let mut frames = sample.functions().into_iter();
                 functions.iter().all(|function| frames.any(|frame| frame.contains(function)))

@@ -4,7 +4,7 @@ use super::*;
 use profiler_tests::agent::{FAST, Recorder, Stack, agent, start};
 use profiler_tests::process::Signal;
 use profiler_tests::receiver::Receiver;
-
+use profiler_tests::usage::most_heap;
 use profiler_tests::workload::CC;
 use profiler_tests::workload::v8::node;
 
@@ -65,17 +65,8 @@ fn endless_new_code_does_not_grow_the_agent() {
     let churn = Running::start(
         &mut workshop.command("LD_LIBRARY_PATH=lib exec ./node $SRC/v8/churn.js 1e9"),
     );
-    // Its pages of files come and go with the other processes that share them.
-    let most_held = |seconds| {
-        let held = (0..seconds).map(|_| {
-            churn.let_run(1.0);
-            let status = procfs::process::Process::new(agent.pid() as i32).unwrap().status();
-            status.unwrap().rssanon.unwrap() as f64 / 1024.0
-        });
-        held.inspect(|held| eprint!("{held:.1} ")).fold(0.0, f64::max)
-    };
     // The first part is long enough to fill the cache of names.
-    let (early, late) = (most_held(30), most_held(30));
+    let [early, late] = [30; 2].map(|seconds| most_heap(&agent, &churn, seconds));
     agent.stop(Signal::TERM);
     let samples = otlp::all_samples(&receiver.requests());
     let names = samples.iter().flat_map(Sample::functions).filter(|name| name.starts_with("outer"));
