@@ -25,6 +25,12 @@ pub trait Thread {
         None
     }
 
+    /// Like `fetch`, for one of several values in a row that lie close together.
+    #[inline(always)]
+    fn fetch_near<T: Pod>(&self, address: u64) -> Option<T> {
+        self.fetch(address)
+    }
+
     /// Like `fetch`, for a length that is not fixed.
     #[inline(always)]
     fn fetch_into(&self, _address: u64, _into: &mut [u8]) -> bool {

@@ -4,7 +4,7 @@ use crate::go::GoThread;
 use crate::maps::{Scratch, TABLES, lend, scratch};
 use crate::snapshot;
 use crate::task::Task;
-use crate::walk::CurrentThread;
+use crate::thread::CurrentThread;
 use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use profiler_common::context::{CONTEXT_BYTES, GO_LABELS, GoLabel, SpanHead, Whereabouts};
 use profiler_common::record::{self, Sample};
@@ -60,7 +60,7 @@ fn copy_span(
     scratch: &mut Scratch,
     Whereabouts { offset, module, way }: Whereabouts,
 ) -> Option<()> {
-    let thread = CurrentThread(&scratch.miss.registers);
+    let thread = CurrentThread::new(&scratch.miss.registers);
     let mut block = thread.thread_pointer();
     if way != Whereabouts::STATIC {
         let is_musl = way == Whereabouts::MUSL;
@@ -82,7 +82,7 @@ fn copy_span(
 
 #[inline(always)]
 fn copy_labels(scratch: &mut Scratch, Whereabouts { offset, way, .. }: Whereabouts) -> Option<()> {
-    let thread = &CurrentThread(&scratch.miss.registers);
+    let thread = &CurrentThread::new(&scratch.miss.registers);
     let go = GoThread::find(thread, Task::current().thread_pointer())?;
     let labels = |goroutine: u64| thread.read(goroutine.wrapping_add_signed(offset.into()));
     // Work on the system stack is done for the goroutine that the thread has stepped away from.
@@ -112,7 +112,8 @@ extern "C" fn copy_label(scratch_key: u32, index: u64, key: u64, value: u64) -> 
     let copy = || {
         let Scratch { context, miss, .. } = scratch(scratch_key)?;
         let labels: &mut [GoLabel; GO_LABELS] = bytemuck::must_cast_mut(&mut context.bytes);
-        let (label, thread) = (labels.get_mut(index as usize)?, CurrentThread(&miss.registers));
+        let (label, thread) =
+            (labels.get_mut(index as usize)?, CurrentThread::new(&miss.registers));
         label.key_length = 0;
         let [key, key_length]: [u64; 2] = thread.fetch(Some(key).filter(|key| *key != 0)?)?;
         let [value, value_length]: [u64; 2] = thread.fetch(value)?;

@@ -3,7 +3,7 @@
 use crate::go::{self, GoThread};
 use crate::maps::{self, SAMPLES, Scratch, ring_size, ring_used};
 use crate::task::Task;
-use crate::walk::CurrentThread;
+use crate::thread::CurrentThread;
 use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
 use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use profiler_common::arch::RED_ZONE;
@@ -34,7 +34,7 @@ extern "C" fn copy_stack(scratch_key: u32) -> u32 {
     let miss = &mut scratch.miss;
     miss.kind = record::MISS;
     miss.thread_pointer = task.thread_pointer();
-    miss.cursor.detach(&CurrentThread(&miss.registers));
+    miss.cursor.detach(&CurrentThread::new(&miss.registers));
 
     // C libraries put a thread's control block just above its stack.
     let sp = miss.cursor.stack_pointer();
@@ -75,7 +75,7 @@ fn room() -> u64 {
 #[inline(never)]
 fn send_go_pages(scratch: &Scratch) -> u64 {
     let (thread, thread_pointer) =
-        (&CurrentThread(&scratch.miss.registers), scratch.miss.thread_pointer);
+        (&CurrentThread::new(&scratch.miss.registers), scratch.miss.thread_pointer);
     let Some(go) = GoThread::find(thread, thread_pointer) else { return 0 };
     let stack = go::stack_bounds(thread, go.running).unwrap_or(0..0);
     let top = stack.end;

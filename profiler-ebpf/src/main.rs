@@ -17,6 +17,7 @@ mod sample;
 mod scheduler;
 mod snapshot;
 mod task;
+mod thread;
 mod walk;
 
 use aya_ebpf::helpers::bpf_snprintf;

@@ -3,6 +3,7 @@
 use crate::growth::Counter;
 use crate::off_cpu::{Place, Stop};
 use crate::scheduler::Clocks;
+use crate::thread::Blocks;
 use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_RB_AVAIL_DATA};
 use aya_ebpf::helpers::generated::bpf_ktime_get_ns;
 use aya_ebpf::macros::map;
@@ -56,6 +57,7 @@ pub struct Scratch {
     pub clocks: Clocks,
     pub dice: u64,
     pub list: ListCursor,
+    pub blocks: Blocks,
     pub runtime: Setup,
     pub context: Context,
     pub miss: Miss,

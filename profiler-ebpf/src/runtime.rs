@@ -2,7 +2,8 @@
 //! checks once.
 
 use crate::maps::{Scratch, lend, scratch};
-use crate::walk::{CurrentThread, ending_of};
+use crate::thread::CurrentThread;
+use crate::walk::ending_of;
 use profiler_common::record::ending;
 use profiler_common::runtime::RawFrame;
 use profiler_common::tables::CodeKey;
@@ -66,7 +67,7 @@ extern "C" fn add_listed(scratch_key: u32) -> u32 {
     if scratch.sample.user_words as usize >= MAX_LISTED_WORDS {
         return ending::TOO_DEEP;
     }
-    let (thread, mut frame) = (CurrentThread(&scratch.miss.registers), RawFrame::NOTHING);
+    let (thread, mut frame) = (CurrentThread::new(&scratch.miss.registers), RawFrame::NOTHING);
     let step = scratch.runtime.list(&mut scratch.list, &thread, &mut frame);
     push(scratch, frame).map_or(ending::TOO_DEEP, |()| ending_of(step))
 }
@@ -83,7 +84,8 @@ pub fn add_claimed(scratch: &mut Scratch, key: CodeKey) -> u32 {
 unsafe extern "C" fn step_runtime(scratch: *mut Scratch, key: u64) -> u32 {
     // SAFETY: see `add_claimed`. The verifier cannot tell that it is not null.
     let Some(scratch) = (unsafe { scratch.as_mut() }) else { return ending::STUCK };
-    let (thread, mut frame) = (CurrentThread(&scratch.miss.registers), RawFrame::NOTHING);
+    let thread = CurrentThread::walked(&scratch.miss.registers, &scratch.blocks);
+    let mut frame = RawFrame::NOTHING;
     // If no walker used it, callers would leave its register unset, which the verifier refuses.
     let key = CodeKey(core::hint::black_box(key));
     let step = scratch.runtime.step(&mut scratch.miss.cursor, key, &thread, &mut frame);

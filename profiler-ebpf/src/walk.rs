@@ -1,53 +1,14 @@
 //! Walks a native stack in the kernel, as far as the loaded rules go.
 
-use crate::maps::{CHUNKS, Scratch, Walk, setting};
+use crate::maps::{CHUNKS, Scratch, Walk};
 use crate::runtime::{self, GOES_ON};
-use crate::task::Task;
-use aya_ebpf::helpers::{bpf_loop, bpf_probe_read_user, bpf_probe_read_user_buf};
+use crate::thread::CurrentThread;
+use aya_ebpf::helpers::bpf_loop;
 use profiler_common::MAX_USER_FRAMES;
-use profiler_common::arch::{Registers, SIGNS_ADDRESSES};
 use profiler_common::record::ending;
 use profiler_common::runtime::RawFrame;
-use profiler_common::step::{Step, Thread};
+use profiler_common::step::Step;
 use profiler_common::tables::{CodeKey, Process, Tables};
-
-pub struct CurrentThread<'a>(pub &'a Registers);
-
-impl Thread for CurrentThread<'_> {
-    const IS_LIVE: bool = true;
-
-    #[inline(always)]
-    fn read(&self, address: u64) -> Option<u64> {
-        self.fetch(address)
-    }
-
-    #[inline(always)]
-    fn fetch<T: bytemuck::Pod>(&self, address: u64) -> Option<T> {
-        // SAFETY: the helper checks the address, and any bytes are a valid `T`.
-        unsafe { bpf_probe_read_user(address as *const T) }.ok()
-    }
-
-    #[inline(always)]
-    fn fetch_into(&self, address: u64, into: &mut [u8]) -> bool {
-        // SAFETY: the helper checks the address.
-        unsafe { bpf_probe_read_user_buf(address as *const u8, into) }.is_ok()
-    }
-
-    #[inline(always)]
-    fn registers(&self) -> &Registers {
-        self.0
-    }
-
-    #[inline(always)]
-    fn thread_pointer(&self) -> u64 {
-        Task::current().thread_pointer()
-    }
-
-    #[inline(always)]
-    fn signature_bits(&self) -> u64 {
-        if SIGNS_ADDRESSES { u64::from(setting!(signature_bits)) << 32 } else { 0 }
-    }
-}
 
 /// Adds user frames to the sample, and sets its ending.
 #[inline(always)]
@@ -69,6 +30,7 @@ unsafe extern "C" fn walk_stack(
     let (Some(scratch), Some(tables), Some(process)) = arguments else { return 0 };
     let walk = &mut Walk { scratch, tables, process };
     walk.scratch.sample.ending = ending::TOO_DEEP;
+    walk.scratch.blocks.clear();
     // SAFETY: the callback has the signature that the helper expects, and gets the only
     // reference to the walk.
     unsafe { bpf_loop(MAX_USER_FRAMES as u32, each_frame as _, (&raw mut *walk).cast(), 0) };
@@ -100,7 +62,8 @@ fn add_frame(Walk { scratch, tables, process }: &mut Walk) -> u32 {
     };
 
     let frame = RawFrame::native(cursor.frame_address(rule));
-    let ending = ending_of(cursor.step(rule, &CurrentThread(&scratch.miss.registers)));
+    let thread = &CurrentThread::walked(&scratch.miss.registers, &scratch.blocks);
+    let ending = ending_of(cursor.step(rule, thread));
     if scratch.sample.listed_words != 0 {
         runtime::push(scratch, RawFrame::place(scratch.miss.cursor.stack_pointer()));
     }

@@ -89,23 +89,24 @@ impl<'a> Code<'a> {
         self.offsets.minor >= 12 && self.version() | self.first_line() == 0
     }
 
-    /// From 3.12 on, code objects are numbered. Before, their names have to tell them apart.
-    /// `last_file` saves reading one again.
+    /// From 3.12 on, code objects are numbered. One that is being made has its own names already, and
+    /// still the number of the last at its address. Before, the text of the names has to tell them
+    /// apart, and `last_file` saves reading one again.
     #[inline(always)]
     pub fn fingerprint(&self, heap: &impl Heap, last_file: &mut [u64; 2]) -> u64 {
         let Self { object, offsets } = self;
+        let [name, file] = [object.word(offsets.code_name), object.word(offsets.code_file)];
         if offsets.minor >= 12 {
-            return u64::from(self.version()) << 32 | u64::from(self.first_line());
+            let number = u64::from(self.version()) << 32 | u64::from(self.first_line());
+            return [name, file, object.word(offsets.code_lines)].into_iter().fold(number, mix);
         }
-        let file = object.word(offsets.code_file);
         if last_file[0] != file {
             *last_file = [file, of_text(heap, file)];
         }
-        let name = of_text(heap, object.word(offsets.code_name));
         // Before 3.11, that word holds the counts of arguments.
         [last_file[1], self.first_line().into(), self.length(), object.word(offsets.code_lines)]
             .into_iter()
-            .fold(name, mix)
+            .fold(of_text(heap, name), mix)
     }
 }
 

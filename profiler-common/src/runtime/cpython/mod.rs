@@ -87,8 +87,9 @@ impl Position {
         if layout.block_in_table != 0 {
             block = field(thread, block.wrapping_add(layout.block_in_table), 0)?;
         }
-        let state = match field(thread, block.wrapping_add(layout.state_in_block[0]), 0)? {
-            0 => field(thread, block.wrapping_add(layout.state_in_block[1]), 0)?,
+        let [first, second] = layout.state_in_block;
+        let state = match field(thread, block.wrapping_add(first), 0)? {
+            0 if second != first => field(thread, block.wrapping_add(second), 0)?,
             state => state,
         };
         let own = pointer.wrapping_sub(layout.self_below_thread_pointer);

@@ -138,7 +138,7 @@ impl<T: Thread> Here<'_, T> {
 
     #[inline(always)]
     fn field<V: bytemuck::Pod>(&self, object: u64, offset: u16) -> Result<V, Step> {
-        self.thread.fetch(object.wrapping_add(offset.into())).ok_or(Step::Stuck)
+        self.thread.fetch_near(object.wrapping_add(offset.into())).ok_or(Step::Stuck)
     }
 
     /// The caller of a frame that ends in a saved frame pointer, at this address, and a return address.
