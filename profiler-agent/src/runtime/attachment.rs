@@ -157,6 +157,7 @@ impl Attachment {
                 binary: binary.clone(),
                 bias: bias(),
                 thread_pointer: self.thread_pointer,
+                is_last: self.attempts == MAX_ATTEMPTS,
             }
         })
     }
@@ -201,9 +202,7 @@ impl Attachment {
             Report::Attached(Ok(worker)) => {
                 self.state = State::Attached(Attached::new(worker, now))
             }
-            Report::Attached(Err(Refusal::NotYet)) if self.attempts < MAX_ATTEMPTS => {
-                self.state = State::Starting;
-            }
+            Report::Attached(Err(Refusal::NotYet)) => self.state = State::Starting,
             Report::Attached(Err(_)) => self.state = State::Refused,
             Report::Worked(worker, names) => {
                 let Some(attached) = self.attached_mut() else { return };

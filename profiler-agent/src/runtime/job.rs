@@ -33,7 +33,7 @@ pub struct Worker {
 }
 
 pub enum Job {
-    Attach { binary: Arc<Binary>, bias: u64, thread_pointer: u64 },
+    Attach { binary: Arc<Binary>, bias: u64, thread_pointer: u64, is_last: bool },
     Work { worker: Box<Worker>, unnamed: Vec<RawFrame>, stacks: Vec<StackJob> },
 }
 
@@ -80,10 +80,16 @@ impl Job {
 
     pub fn run(self, pid: u32, tid: u32) -> Report {
         match self {
-            Self::Attach { binary, bias, thread_pointer } => {
+            Self::Attach { binary, bias, thread_pointer, is_last } => {
                 let recognition = binary.facts.runtime.as_ref().ok_or(Refusal::NotYet);
                 let worker = recognition.and_then(|r| {
                     Worker::attach(r, binary.id, &[tid, pid], bias, Some(thread_pointer))
+                });
+                let worker = worker.map_err(|refusal| match refusal {
+                    Refusal::NotYet if is_last => {
+                        Refusal::Unsupported("its runtime never became ready to be read".into())
+                    }
+                    refusal => refusal,
                 });
                 match &worker {
                     Ok(worker) => log::debug!("process {pid} runs {}", worker.session.version()),

@@ -24,13 +24,14 @@ pub fn find(tables: &Tables, version: u16) -> Result<Layout, Refusal> {
     let span = |start, end| Ok(Span { start: tables.variable(start)?, end: tables.variable(end)? });
     let shared =
         span("MetaspaceObj::_shared_metaspace_base", "MetaspaceObj::_shared_metaspace_top");
+    let cache = span("CodeCache::_low_bound", "CodeCache::_high_bound")?;
     Ok(Layout {
-        code: span("CodeCache::_low_bound", "CodeCache::_high_bound")?,
+        code: cache,
         heaps,
         interpreter: code,
         entries,
         framed_entries,
-        call_stub: call_stub(tables)?,
+        call_stub: call_stub(tables, cache)?,
         thawing: thawing(tables, &heaps, code.start, segment_shift)?,
         shared: shared.unwrap_or_default(),
         offsets: offsets(tables, version, segment_shift)?,
@@ -99,12 +100,13 @@ fn heaps(tables: &Tables) -> Result<([Heap; 3], u16), Refusal> {
     Ok((heaps, shift))
 }
 
-fn call_stub(tables: &Tables) -> Result<Span, Refusal> {
+fn call_stub(tables: &Tables, cache: Span) -> Result<Span, Refusal> {
     let middle: u64 = tables.variable("StubRoutines::_call_stub_return_address")?;
-    let code =
-        tables.memory.bytes(middle.wrapping_sub(CALL_STUB_BYTES as u64), 2 * CALL_STUB_BYTES);
+    // It can be the first in the cache, before which nothing need be mapped.
+    let lead = middle.saturating_sub(cache.start).min(CALL_STUB_BYTES as u64);
+    let code = tables.memory.bytes(middle - lead, lead as usize + CALL_STUB_BYTES);
     let code = code.ok_or(Refusal::NotYet)?;
-    let (before, after) = code.split_at(CALL_STUB_BYTES);
+    let (before, after) = code.split_at(lead as usize);
     let [before, after] =
         call_stub_frame(before, after).ok_or_else(|| unexpected("its call stub"))?;
     Ok(Span { start: middle.wrapping_sub(before as u64), end: middle.wrapping_add(after as u64) })

@@ -53,6 +53,7 @@ fn assert_frames(kernel: &str, version: u32) {
     let cut = recording.count(|s| is_java(s) && s.is_cut() && !s.has("shop.Awkward.main"));
     eprintln!("{cut} of {all} stacks are cut below main");
     assert!(cut * 100 <= all);
+    assert!(recording.count(|stack| stack.has("[generated]")) * 100 <= all, "a JVM went unread");
     if version > 17 {
         assert_virtual(&recording);
     }
