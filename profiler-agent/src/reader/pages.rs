@@ -11,7 +11,7 @@ use std::ops::{Range, RangeInclusive};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
-const MAX_RESIDENT: usize = 2 * MIB;
+const MAX_RESIDENT: usize = 3 * MIB / 2;
 /// Between two checks.
 const MICROSECONDS: RangeInclusive<u64> = 1000..=20_000;
 

@@ -1,30 +1,50 @@
 //! The names, files and lines of Java methods. `None` stands for memory that is not a method's.
 
 use super::field;
+use super::recent::Kept;
 use super::stream::{self, Coding};
 use super::tables::Tables;
 use crate::runtime::{Memory, Refusal, SourceLine};
+use std::sync::Arc;
 
 const HAS_LINE_TABLE: u16 = 1;
 /// In words. A method has at most 65,535 bytecodes, lines and variables.
 const MAX_METHOD_SIZE: u32 = 1 << 18;
 
 #[derive(PartialEq)]
-pub struct Method {
-    function: Box<str>,
+pub struct Class {
+    name: Box<str>,
     file: Box<str>,
+}
+
+impl Kept for Arc<Class> {
+    const MAX_BYTES: usize = 256 << 10;
+
+    fn bytes(&self) -> usize {
+        96 + self.name.len() + self.file.len()
+    }
+}
+
+#[derive(PartialEq)]
+pub struct Method {
+    class: Arc<Class>,
+    name: Box<str>,
     lines: Box<[u8]>,
     coding: Coding,
     bytecodes: u64,
     code_size: u16,
 }
 
-impl Method {
-    /// Roughly what it takes on the heap.
-    pub fn bytes(&self) -> usize {
-        64 + self.function.len() + self.file.len() + self.lines.len()
-    }
+impl Kept for Method {
+    const MAX_BYTES: usize = 1 << 20;
 
+    /// It may be the last to hold its class.
+    fn bytes(&self) -> usize {
+        self.class.bytes() + self.name.len() + self.lines.len()
+    }
+}
+
+impl Method {
     /// `bytecode` is 0 for none.
     pub fn at_address(&self, bytecode: u64) -> Option<SourceLine<String>> {
         let index = bytecode.wrapping_sub(self.bytecodes);
@@ -38,7 +58,12 @@ impl Method {
             Some(index) => self.coding.line(&mut self.lines.iter().copied(), index)?,
             None => 0,
         };
-        Some(SourceLine { function: (*self.function).into(), file: (*self.file).into(), line })
+        let Class { name: class, file } = &*self.class;
+        Some(SourceLine {
+            function: [class, ".", &self.name].concat(),
+            file: (**file).into(),
+            line,
+        })
     }
 }
 
@@ -84,26 +109,32 @@ impl Methods {
         })
     }
 
-    pub fn read(&self, memory: &Memory, method: u64) -> Option<Method> {
-        let constant: u64 = field(memory, method, self.const_method)?;
-        let pool = field(memory, constant, self.constants)?;
-        let length: u32 = field(memory, pool, self.pool_length)?;
-        let index_in_pool = |object, offset| {
-            field::<u16>(memory, object, offset)
-                .filter(|index| (1..length).contains(&u32::from(*index)))
-        };
-        let name = self.entry(memory, pool, index_in_pool(constant, self.name_index)?)?;
-        let class = field(memory, field(memory, pool, self.pool_holder)?, self.class_name)?;
+    /// A class is known by its pool of constants.
+    pub fn read_class(&self, memory: &Memory, pool: u64) -> Option<Arc<Class>> {
+        let symbol = field(memory, field(memory, pool, self.pool_holder)?, self.class_name)?;
         // The intrinsics of method handles have a small pool of their own, with their class's index.
-        let file = match index_in_pool(pool, self.file_index) {
+        let file = match self.index_in_pool(memory, pool, pool, self.file_index) {
             Some(index) => self.entry(memory, pool, index)?,
             None => String::new(),
         };
+        let name = class_name(&self.symbol(memory, symbol)?)?;
+        Some(Arc::new(Class { name: name.into(), file: file.into() }))
+    }
+
+    pub fn read(
+        &self,
+        memory: &Memory,
+        method: u64,
+        class_of_pool: impl FnOnce(u64) -> Option<Arc<Class>>,
+    ) -> Option<Method> {
+        let constant: u64 = field(memory, method, self.const_method)?;
+        let pool = field(memory, constant, self.constants)?;
+        let index = self.index_in_pool(memory, pool, constant, self.name_index)?;
         let bytecodes = constant.checked_add(self.bytecodes.into())?;
         let code_size: u16 = field(memory, constant, self.code_size)?;
         Some(Method {
-            function: function(&self.symbol(memory, class)?, &name)?.into(),
-            file: file.into(),
+            name: self.entry(memory, pool, index).filter(|name| is_name(name))?.into(),
+            class: class_of_pool(pool)?,
             lines: self.line_table(memory, constant, bytecodes.checked_add(code_size.into())?)?,
             coding: self.coding,
             bytecodes,
@@ -122,6 +153,11 @@ impl Methods {
         let mut table = Vec::new();
         self.coding.line(&mut bytes.inspect(|byte| table.push(*byte)), u16::MAX)?;
         Some(table.into())
+    }
+
+    fn index_in_pool(&self, memory: &Memory, pool: u64, object: u64, offset: u16) -> Option<u16> {
+        let length: u32 = field(memory, pool, self.pool_length)?;
+        field(memory, object, offset).filter(|index| (1..length).contains(&u32::from(*index)))
     }
 
     fn entry(&self, memory: &Memory, pool: u64, index: u16) -> Option<String> {
@@ -153,17 +189,15 @@ fn text(bytes: Vec<u8>) -> Option<String> {
     Some(String::from_utf16_lossy(&units))
 }
 
+fn is_name(name: &str) -> bool {
+    !name.is_empty() && !name.contains(['.', ';', '['])
+}
+
 /// Hidden classes lose their addresses and lambdas their numbers, which differ from run to run.
-fn function(class: &str, method: &str) -> Option<String> {
-    const NEVER_IN_NAMES: [char; 3] = ['.', ';', '['];
-    if [class, method].iter().any(|name| name.is_empty() || name.contains(NEVER_IN_NAMES)) {
-        return None;
-    }
-    let class = without_number(class, "+0x", 16).unwrap_or(class);
+fn class_name(symbol: &str) -> Option<String> {
+    let class = without_number(symbol, "+0x", 16).unwrap_or(symbol);
     let lambda = without_number(class, "$", 10).filter(|class| class.ends_with("$$Lambda"));
-    let mut function = lambda.unwrap_or(class).replace('/', ".");
-    function.extend([".", method]);
-    Some(function)
+    is_name(symbol).then(|| lambda.unwrap_or(class).replace('/', "."))
 }
 
 fn without_number<'a>(name: &'a str, mark: &str, radix: u32) -> Option<&'a str> {
@@ -176,23 +210,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn functions_read_as_in_java_and_alike_in_each_run() {
+    fn classes_read_as_in_java_and_alike_in_each_run() {
         for (class, expected) in [
-            ("java/util/HashMap$Node", "java.util.HashMap$Node.run"),
-            ("a/Main$1", "a.Main$1.run"),
-            ("a/Main$$Lambda$14+0x0000000800c03000", "a.Main$$Lambda.run"),
-            ("a/Main$$Lambda+0x00007f3c1c003000", "a.Main$$Lambda.run"),
-            (
-                "java/lang/invoke/LambdaForm$MH+0x00007f3c1c004400",
-                "java.lang.invoke.LambdaForm$MH.run",
-            ),
+            ("java/util/HashMap$Node", "java.util.HashMap$Node"),
+            ("a/Main$1", "a.Main$1"),
+            ("a/Main$$Lambda$14+0x0000000800c03000", "a.Main$$Lambda"),
+            ("a/Main$$Lambda+0x00007f3c1c003000", "a.Main$$Lambda"),
+            ("java/lang/invoke/LambdaForm$MH+0x00007f3c1c004400", "java.lang.invoke.LambdaForm$MH"),
         ] {
-            assert_eq!(function(class, "run").unwrap(), expected);
+            assert_eq!(class_name(class).unwrap(), expected);
         }
-        assert_eq!(
-            [function("a/B", ""), function("a/B", "(La/B;)V"), function("[I", "run")],
-            [None, None, None]
-        );
+        assert_eq!(["", "(La/B;)V", "[I"].map(class_name), [None, None, None]);
     }
 
     #[test]

@@ -11,11 +11,12 @@ mod tables;
 use super::{Memory, Naming, Recognised, Refusal, Runtime, Session, SourceLine, Target};
 use crate::binary::elf::Elf;
 use compiled::{Compilation, Nmethods};
-use methods::Methods;
+use methods::{Class, Method, Methods};
 use profiler_common::runtime::jvm::{self, Frame, Layout, Position};
 use profiler_common::runtime::{RawFrame, Setup};
-use recent::RecentMethods;
+use recent::{Proof, Recent};
 use serde::{Deserialize, Serialize};
+use std::sync::Arc;
 use tables::{Exports, Tables};
 
 /// The tables do not tell how frames and debug information are laid out, so each has been tried.
@@ -55,7 +56,8 @@ impl Runtime for Jvm {
             layout: layout::find(&tables, version)?,
             methods: Methods::new(&tables, version)?,
             nmethods: Nmethods::new(&tables, version)?,
-            recent: RecentMethods::default(),
+            recent_methods: Recent::new(),
+            recent_classes: Recent::new(),
             stub_list: stub_list.map(|address| address.wrapping_add(target.bias)),
         }))
     }
@@ -65,7 +67,8 @@ struct HotSpot {
     layout: Layout,
     methods: Methods,
     nmethods: Nmethods,
-    recent: RecentMethods,
+    recent_methods: Recent<Method>,
+    recent_classes: Recent<Arc<Class>>,
     stub_list: Option<u64>,
 }
 
@@ -105,10 +108,11 @@ impl HotSpot {
         bytecode: u64,
     ) -> Naming {
         let fits = || self.layout.fingerprint(address, |at| memory.read(at)) == Some(fingerprint);
-        let method = self.recent.get(
+        let class = |pool| self.methods.read_class(memory, pool);
+        let method = self.recent_methods.get(
             address,
             |proof| proof.fingerprint == Some(fingerprint),
-            || self.methods.read(memory, address).filter(|_| fits()),
+            || self.methods.read(memory, address, class).filter(|_| fits()),
             |proof| proof.fingerprint = Some(fingerprint),
         );
         match method.and_then(|method| method.at_address(bytecode)) {
@@ -123,17 +127,19 @@ impl HotSpot {
 
     fn name_compiled(&mut self, memory: &Memory, code: Compilation, position: Position) -> Naming {
         let is_alive = |code| self.nmethods.is_alive(memory, code);
+        let holds = |address, proof: &Proof| {
+            self.layout.shared.contains(address)
+                || proof.holder.is_some_and(|holder| holder == code || is_alive(holder))
+        };
+        let prove = |proof: &mut Proof| proof.holder = Some(code);
         let name = |(address, index)| {
-            let is_shared = self.layout.shared.contains(address);
-            let method = self.recent.get(
-                address,
-                |proof| {
-                    is_shared
-                        || proof.holder.is_some_and(|holder| holder == code || is_alive(holder))
-                },
-                || self.methods.read(memory, address),
-                |proof| proof.holder = Some(code),
-            );
+            let class = |pool| {
+                let read = || self.methods.read_class(memory, pool);
+                self.recent_classes.get(pool, |proof| holds(pool, proof), read, prove).cloned()
+            };
+            let read = || self.methods.read(memory, address, class);
+            let method =
+                self.recent_methods.get(address, |proof| holds(address, proof), read, prove);
             method?.at_index(index)
         };
         let scopes = self.nmethods.scopes(memory, code.nmethod, position);

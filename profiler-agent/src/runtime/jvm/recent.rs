@@ -1,64 +1,58 @@
-//! The methods that were read last. One takes a dozen reads, and is in many frames.
+//! The methods and classes that were read last. Each takes several reads, and is in many frames.
 //!
-//! The address of a method may be used again, so an entry only counts with proof that it is not.
+//! An address may be used again, so an entry only counts with proof that it is not.
 
 use super::compiled::Compilation;
-use super::methods::Method;
-
-const SLOTS: usize = 2048;
-const MAX_BYTES: usize = 512 << 10;
+use foldhash::HashMap;
 
 #[derive(Default)]
 pub struct Proof {
     pub fingerprint: Option<u64>,
-    /// Code that holds the method, and so is unloaded before it.
+    /// Code that holds it, and so is unloaded before it.
     pub holder: Option<Compilation>,
 }
 
-struct Entry {
-    address: u64,
-    proof: Proof,
-    method: Method,
+pub trait Kept: PartialEq {
+    /// When all entries take more, they are dropped.
+    const MAX_BYTES: usize;
+
+    /// Roughly what it takes on the heap.
+    fn bytes(&self) -> usize;
 }
 
-#[derive(Default)]
-pub struct RecentMethods {
-    slots: Vec<Option<Box<Entry>>>,
+pub struct Recent<T> {
+    /// By address.
+    entries: HashMap<u64, Box<(Proof, T)>>,
     bytes: usize,
 }
 
-impl Entry {
-    fn bytes(&self) -> usize {
-        size_of::<Self>() + self.method.bytes()
+impl<T: Kept> Recent<T> {
+    pub fn new() -> Self {
+        Self { entries: HashMap::default(), bytes: 0 }
     }
-}
 
-impl RecentMethods {
     /// Calls `read` unless `holds` accepts the old proof. Then it adds to that with `prove`.
     pub fn get(
         &mut self,
         address: u64,
         holds: impl FnOnce(&Proof) -> bool,
-        read: impl FnOnce() -> Option<Method>,
+        read: impl FnOnce() -> Option<T>,
         prove: impl FnOnce(&mut Proof),
-    ) -> Option<&Method> {
-        if self.slots.is_empty() || self.bytes > MAX_BYTES {
-            *self = Self { slots: (0..SLOTS).map(|_| None).collect(), bytes: 0 };
+    ) -> Option<&T> {
+        if self.bytes > T::MAX_BYTES {
+            *self = Self::new();
         }
-        let slot =
-            &mut self.slots[(address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as usize % SLOTS];
-        let old = slot.as_ref().filter(|entry| entry.address == address);
-        if !old.is_some_and(|entry| holds(&entry.proof)) {
-            let method = read()?;
+        let old = self.entries.get(&address).map(|entry| &**entry);
+        if !old.is_some_and(|(proof, _)| holds(proof)) {
+            let new = read()?;
             // A proof of the other kind stays good if nothing has changed.
-            if old.is_none_or(|entry| entry.method != method) {
-                let new = Box::new(Entry { address, proof: Proof::default(), method });
-                self.bytes += new.bytes();
-                self.bytes -= slot.replace(new).map_or(0, |old| old.bytes());
+            if old.is_none_or(|(_, old)| *old != new) {
+                self.bytes += 32 + size_of::<(Proof, T)>() + new.bytes();
+                self.entries.insert(address, Box::new((Proof::default(), new)));
             }
         }
-        let entry = slot.as_mut()?;
-        prove(&mut entry.proof);
-        Some(&entry.method)
+        let (proof, kept) = &mut **self.entries.get_mut(&address)?;
+        prove(proof);
+        Some(kept)
     }
 }
