@@ -1,9 +1,10 @@
 //! A real program, and the JDK's own profiler.
 
 use super::{VERSIONS, workshop};
-use profiler_tests::agent::{FAST, Recording, Stack, record};
+use profiler_tests::agent::{Counts, FAST, Recording, Stack, record};
 use profiler_tests::marks::assert_same_hottest;
-use profiler_tests::process::run;
+use profiler_tests::otlp::{self, Sample};
+use profiler_tests::process::{Running, run};
 use profiler_tests::workload::jvm::javac;
 use std::collections::HashMap;
 
@@ -37,6 +38,13 @@ fn counts<'a>(leaves: impl Iterator<Item = (&'a str, u64)>) -> HashMap<String, u
     counts
 }
 
+/// JFR drops the samples in stubs, in the JVM's own code, and in a frame that is half built, which has
+/// no line.
+fn leaf_for_recorder(sample: &Sample) -> Option<&str> {
+    let leaf = sample.locations.first().filter(|leaf| leaf.frame_type == "jvm")?;
+    leaf.lines.first().filter(|(_, _, line)| *line != 0).map(|(function, ..)| function.as_str())
+}
+
 #[test]
 #[ignore = "slow: each profiler needs thousands of samples"]
 fn the_hottest_functions_are_those_of_the_flight_recorder() {
@@ -44,8 +52,13 @@ fn the_hottest_functions_are_those_of_the_flight_recorder() {
     for version in VERSIONS {
         let options = "-XX:+UseSerialGC -Xmn256m -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints \
             -XX:StartFlightRecording:filename=run.jfr,settings=none,+jdk.ExecutionSample#enabled=true,+jdk.ExecutionSample#period=1ms";
-        let recording = record(super::OFTEN, &workshop.command(&javac(version, options, 30)));
-        assert_complete(&recording);
+        let mut record =
+            workshop.command("$TEST_AGENT record --frequency 999 -o run.otlp -- sh -ec \"$JAVAC\"");
+        let stderr =
+            Running::start(record.env("JAVAC", javac(version, options, 30))).finish().stderr;
+        let found = Counts::all_in(&stderr)[0];
+        eprintln!("Java {version}: {found:?}");
+        assert!(found.complete_share() >= 0.99);
         let print = format!(
             "$TEST_RUNTIMES/openjdk-{version}/lib/jvm/bin/jfr print --stack-depth 1 run.jfr"
         );
@@ -53,13 +66,10 @@ fn the_hottest_functions_are_those_of_the_flight_recorder() {
         let events = printed.split("stackTrace = [").skip(1);
         let theirs = counts(events.filter_map(|event| Some((event.split_once('(')?.0.trim(), 1))));
 
-        // It drops the samples in stubs and in the JVM's own code, and does not print lambdas.
-        let ours =
-            counts(recording.stacks.iter().filter(|s| s.kernel.is_empty()).filter_map(|stack| {
-                let leaf = stack.user.iter().rfind(|function| !function.contains("$$Lambda"))?;
-                (leaf.contains('.') && !leaf.contains([':', '+']))
-                    .then_some((leaf.as_str(), stack.count))
-            }));
+        let samples = otlp::samples(&otlp::read_file(&workshop.path("run.otlp")));
+        let ours = counts(
+            samples.iter().filter_map(|s| Some((leaf_for_recorder(s)?, s.times.len() as u64))),
+        );
         if version < 25 {
             assert_same_hottest(&ours, &theirs);
             continue;
