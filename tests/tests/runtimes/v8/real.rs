@@ -7,9 +7,9 @@ use profiler_tests::workload::v8::{express, node, typescript};
 use serde_json::Value;
 use std::collections::HashMap;
 
-/// V8's profiler cannot see what Maglev has inlined.
-const FLAGS: &str =
-    "--cpu-prof --cpu-prof-interval=1100 --cpu-prof-dir=theirs --no-maglev-inlining";
+/// V8's profiler cannot see what Maglev has inlined. With the last two, it names builtins.
+const FLAGS: &str = "--cpu-prof --cpu-prof-interval=1100 --cpu-prof-dir=theirs --no-maglev-inlining \
+    --no-prof-browser-mode --no-short-builtin-calls";
 
 /// Samples by the function that was running.
 type Tally = HashMap<String, u64>;
@@ -23,31 +23,29 @@ fn add(tally: &mut Tally, function: &str, file: &str, samples: usize) {
     }
 }
 
-/// The builtins that mostly do their work with no frame: inline caches, and the steps of a call.
-fn is_frameless(builtin: &str) -> bool {
-    ["IC", "_Call", "Baseline", "RecordWrite", "Equal", "ToBoolean"]
-        .iter()
-        .any(|part| builtin.contains(part))
+/// Whether a builtin often works with no frame: inline caches, the steps of a call, and the fast paths
+/// of operators. V8 then skips the function that called it, so neither profiler's samples count.
+fn may_be_frameless(builtin: &str) -> bool {
+    let parts = "IC Load Store Call Baseline RecordWrite Equal ToBoolean StringAdd NumberToString";
+    parts.split(' ').any(|part| builtin.contains(part))
+        && !builtin.ends_with("Handler")
+        && !builtin.contains("CallApi")
 }
 
-/// Counts as V8 does: the collector apart, and other code for the function that called it. V8 leaves
-/// out what is inlined in the top frame, and all of that frame under a builtin that has none.
-fn tally_ours(profile: &Profile) -> Tally {
+/// Counts as V8 does: the collector apart, and other code for the function that called it. Before
+/// Node 26, V8 leaves out what is inlined in the leaf.
+fn tally_ours(profile: &Profile, release: u32) -> Tally {
     let mut tally = Tally::new();
     for sample in profile.samples.iter().filter(|s| !s.has("v8::internal::Heap::CollectGarbage")) {
         let user = sample.locations.iter().filter(|location| location.frame_type != "kernel");
+        let builtin =
+            |(name, ..): &Line| name.strip_prefix("Builtins_").is_some_and(may_be_frameless);
         let is_function =
             |location: &Location| location.frame_type == "v8js" && !location.lines[0].1.is_empty();
-        let mut functions = user.enumerate().filter(|(_, location)| is_function(location));
-        let line = match functions.next() {
-            Some((0, top)) => top.lines.last(),
-            Some((1, _)) if sample.functions().last().is_some_and(|leaf| is_frameless(leaf)) => {
-                functions.next().map(|(_, caller)| &caller.lines[0])
-            }
-            other => other.map(|(_, location)| &location.lines[0]),
-        };
-        if let Some((function, file, _)) = line {
-            add(&mut tally, function, file, sample.times.len());
+        let sure = user.take_while(|location| !location.lines.iter().any(builtin));
+        if let Some((depth, top)) = sure.enumerate().find(|(_, location)| is_function(location)) {
+            let inlined = if depth == 0 && release < 26 { top.lines.len() - 1 } else { 0 };
+            add(&mut tally, &top.lines[inlined].0, &top.lines[inlined].1, sample.times.len());
         }
     }
     tally
@@ -62,16 +60,13 @@ fn tally_theirs(profile: &Value, tally: &mut Tally) {
     let parents: HashMap<_, _> = parents.collect();
     // Its list of samples also has one for each deoptimization.
     for leaf in nodes {
+        let text = |node: &Value, field| node["callFrame"][field].as_str().unwrap().to_owned();
         let mut callers =
-            std::iter::successors(Some(leaf), |node| parents.get(&node["id"].as_u64()).copied());
-        if let Some(node) = callers.find(|node| node["callFrame"]["url"] != "") {
-            let text = |field| node["callFrame"][field].as_str().unwrap();
-            add(
-                tally,
-                text("functionName"),
-                text("url"),
-                leaf["hitCount"].as_u64().unwrap() as usize,
-            );
+            std::iter::successors(Some(leaf), |node| parents.get(&node["id"].as_u64()).copied())
+                .map(|node| (text(node, "functionName"), text(node, "url")));
+        let top = callers.find(|(function, file)| !file.is_empty() || may_be_frameless(function));
+        if let Some((function, file)) = top.filter(|(_, file)| !file.is_empty()) {
+            add(tally, &function, &file, leaf["hitCount"].as_u64().unwrap() as usize);
         }
     }
 }
@@ -91,12 +86,12 @@ fn compare(script: impl Fn(&str) -> String, runs: u32) {
                 serde_json::from_slice(&std::fs::read(file.unwrap().path()).unwrap()).unwrap();
             tally_theirs(&json, &mut theirs);
         }
-        assert_same_hottest(&tally_ours(&profile), &theirs);
+        assert_same_hottest(&tally_ours(&profile, release), &theirs);
     }
 }
 
 #[test]
-#[ignore = "slow: nine compiles"]
+#[ignore = "slow: twelve compiles"]
 fn the_typescript_compiler_agrees_with_cpu_prof() {
     compare(typescript, 3);
 }
