@@ -254,7 +254,7 @@ impl Engine {
     pub fn next_turn(&self) -> u64 {
         let soon = self.knowledge.now + RETRY;
         let window_end = if self.is_held { u64::MAX } else { self.windows.next_end() };
-        let regular = window_end.min(self.last_sweep + SECOND);
+        let regular = window_end.min(self.knowledge.now + SECOND);
         match &self.waiting[..] {
             [] => regular,
             // Most new processes. With more, one whose `/proc` hangs could hold up the others.
