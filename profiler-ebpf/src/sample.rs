@@ -34,10 +34,11 @@ mod patience {
     }
 
     /// A runtime's frames can only be named while their process lives. With a share of its age,
-    /// no more than that share of its samples can come too late.
+    /// no more than that share of its samples can come too late. An older one has fewer new frames.
     #[inline(always)]
     pub fn for_runtime(age: u64) -> u64 {
-        if age / 128 > 4 * LONG { ENDLESS } else { SHORT.max(age / 128) }
+        let share = (age / 128).max(age.saturating_sub(48 * LONG) / 32);
+        if share > 4 * LONG { ENDLESS } else { SHORT.max(share) }
     }
 }
 

@@ -9,8 +9,9 @@ use std::io;
 use std::os::unix::fs::FileExt;
 
 /// Small reads are served from aligned blocks, so that the fields of an object cost one system call.
-const BLOCK: u64 = 512;
-const MAX_BLOCKS: usize = 128;
+/// A page takes little longer to read than a word.
+const BLOCK: u64 = 4096;
+const MAX_BLOCKS: usize = 16;
 const MAX_READ: usize = 16 << 20;
 
 pub struct Memory {
