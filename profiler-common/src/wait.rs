@@ -29,8 +29,9 @@ pub struct Bucket {
 pub struct Followed {
     pub wait: Wait,
     pub kernel_stack: u64,
-    /// Where it last blocked.
-    pub place: u64,
+    /// The low bits of when it last stopped, and the nanoseconds that tend to lie between its stops.
+    pub stopped_at: u32,
+    pub mean_gap: u32,
     pub when_sampled: Accounts,
 }
 

@@ -8,6 +8,7 @@ use crate::task::{Task, read};
 use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
 use aya_ebpf::programs::RawTracePointContext;
+use core::hint::cold_path;
 use profiler_common::arch::Registers;
 use profiler_common::record::{self, sample_type::OFF_CPU};
 use profiler_common::tables::{bounded, spread};
@@ -22,8 +23,10 @@ const TICK: u64 = 1024;
 const LONGEST_GAP: u32 = 1 << 22;
 /// A wait's limit, in mean gaps.
 const PATIENCE: u64 = 8;
-/// With a shorter mean gap, a thread is taken to stop where it did last: to look would slow it by 1%.
-const HURRIED: u64 = 10_000;
+/// A thread with a shorter mean gap is in a hurry: to look at each of its stops would slow it by 1%.
+const HURRIED: u32 = 10_000;
+/// Then one stop in so many is looked at, and weighs as much more.
+const THINNING: u32 = 64;
 /// A wait without a stack is always reported if it outlasts its limit by so many nanoseconds.
 const NOTABLE: u64 = 20_000_000;
 
@@ -98,12 +101,14 @@ fn note_switch(context: &RawTracePointContext, state: u32) -> bool {
     if let Some(Followed { wait, .. }) = entry_of(Task(next)).filter(|entry| entry.wait.start != 0)
     {
         if wait.weight != 0 || time > wait.limit {
+            cold_path();
             lend(scratch, |_| report_wait(next));
         }
         // The agent must find a wait either here or in the ring.
         core::hint::black_box(wait).start = 0;
     }
     if state & TASK_DEAD != 0 {
+        cold_path();
         forget(task);
         return false;
     }
@@ -151,29 +156,42 @@ fn stop(
     if entry.is_none() && Task::is_idle() {
         return None;
     }
-    let place = match &mut entry {
-        _ if is_runnable => is_throttled.into(),
-        Some(Followed { wait, place, kernel_stack, .. }) => {
-            if wait.limit.wrapping_sub(time) >= PATIENCE * HURRIED {
-                *place = user_place(*kernel_stack)?;
-            }
-            *place
-        }
-        None => user_place(task.kernel_stack()?)?,
-    };
-    let (mean_gap, pace) = (note_stop(task.0 ^ place, time)?, Pace::at(time)?);
-    let weight = draw(random(scratch, time), mean_gap, pace.distance(scratch, pace.period));
-    let stop = Stop {
-        mean_gap,
-        weight,
+    let is_hurried = entry.as_mut().is_some_and(|entry| note_haste(entry, time as u32));
+    let mut stop = Stop {
+        mean_gap: HURRIED.into(),
+        weight: 0,
         is_runnable: is_runnable.into(),
         is_throttled: is_throttled.into(),
     };
-    match weight {
+    if !is_hurried || random(scratch, time) < u32::MAX / THINNING {
+        cold_path();
+        let place = match &entry {
+            _ if is_runnable => is_throttled.into(),
+            Some(entry) => user_place(entry.kernel_stack)?,
+            None => user_place(task.kernel_stack()?)?,
+        };
+        let (mean_gap, pace) = (note_stop(task.0 ^ place, time)?, Pace::at(time)?);
+        stop.weight = draw(random(scratch, time), mean_gap, pace.distance(scratch, pace.period));
+        // The stops that are passed over must have the same limit as those that stand for them.
+        if is_hurried {
+            stop.weight = stop.weight.min(u32::MAX / THINNING) * THINNING;
+        } else {
+            stop.mean_gap = mean_gap;
+        }
+    }
+    match stop.weight {
         0 => begin(&mut entry?.wait, stop, time),
         _ => scratch.stop = stop,
     }
-    Some(weight != 0)
+    Some(stop.weight != 0)
+}
+
+/// Returns whether the thread is in a hurry, which takes a few dozen short gaps in a row.
+#[inline(always)]
+fn note_haste(Followed { stopped_at, mean_gap, .. }: &mut Followed, time: u32) -> bool {
+    let gap = time.wrapping_sub(*stopped_at).min(100 * HURRIED);
+    (*stopped_at, *mean_gap) = (time, (7 * *mean_gap + gap) / 8);
+    *mean_gap < HURRIED
 }
 
 /// A hash of the program counter and the stack pointer with which a task entered the kernel.

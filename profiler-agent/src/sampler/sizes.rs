@@ -8,7 +8,7 @@ use profiler_common::wait::{Bucket, PLACES, THREAD_BUCKETS};
 /// What a sample takes of the ring on average: 40 frames, and one copy of 32 KiB in 50 samples.
 const BYTES_A_SAMPLE: usize = 1100;
 /// The record that a CPU is building.
-const BYTES_A_CPU: usize = 30 << 10;
+const BYTES_A_CPU: usize = 31 << 10;
 
 /// Three for each process.
 const COUNTERS: u32 = 1 << 13;

@@ -57,6 +57,16 @@ fn frequent_waits_are_sampled_and_rare_long_ones_are_still_seen() {
 }
 
 #[test]
+fn threads_in_a_hurry_keep_their_totals() {
+    let pair = "taskset -c 0 sh -c 'timeout 1 ./restless switch || true'";
+    let arguments = format!("--profile cpu,off-cpu --frequency 499 -- {pair}");
+    let (mut samples, _) = record(&Workshop::compile("restless"), &arguments);
+    samples.retain(|sample| sample.resource["service.name"] == "restless");
+    let running = otlp::count(samples.iter().filter(|s| s.kind == "samples")) as f64 / 499.0;
+    assert_near("two lives", waited(&samples, &[]) + 1e9 * running, 2e9, 0.2);
+}
+
+#[test]
 fn many_threads_share_a_bounded_number_of_samples() {
     let (samples, printed) =
         record(&Workshop::compile("waits"), "--profile off-cpu --frequency 49 -- ./waits crowd");
