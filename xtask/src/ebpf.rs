@@ -70,6 +70,8 @@ fn cargo<'a>(sh: &'a Shell, subcommand: &str, features: &str) -> Result<Cmd<'a>>
         "-Clink-arg=--btf".to_owned(),
         // Else even two words are cleared by a call that goes byte by byte.
         "-Clink-arg=--disable-expand-memcpy-in-order".to_owned(),
+        // A closure that is left as a function may return two registers, which most kernels refuse.
+        "-Cllvm-args=--inline-threshold=10000 --inline-cold-callsite-threshold=10000".to_owned(),
         format!("--remap-path-prefix={}=.", workspace().display()),
         format!("--remap-path-prefix={}=library", library.display()),
     ];

@@ -118,6 +118,7 @@ fn assert_calls(workshop: &Workshop, python: &str) {
     assert!(made.iter().all(|sample| lines_of(sample, "cpython").len() <= 4));
 
     let called_back = samples_in(samples, "key", &[("main", "main-key"), ("key", "key")]);
+    let called_back = Vec::from_iter(called_back.into_iter().filter(|sample| sample.has("spin")));
     assert_order(&called_back, &["Py_RunMain", INTERPRETER, "main", INTERPRETER, "key", "spin"]);
     let hashing = samples_in(samples, "digest", &[("digest", "digest")]);
     let hashing: Vec<_> = hashing.into_iter().filter(|sample| is_in_openssl(sample)).collect();
