@@ -152,38 +152,37 @@ fn stop(
     is_throttled: bool,
     time: u64,
 ) -> Option<bool> {
-    let mut entry = entry_of(task);
-    if entry.is_none() && Task::is_idle() {
-        return None;
-    }
-    let is_hurried = entry.as_mut().is_some_and(|entry| note_haste(entry, time as u32));
-    let mut stop = Stop {
+    let passed = Stop {
         mean_gap: HURRIED.into(),
         weight: 0,
         is_runnable: is_runnable.into(),
         is_throttled: is_throttled.into(),
     };
-    if !is_hurried || random(scratch, time) < u32::MAX / THINNING {
-        cold_path();
-        let place = match &entry {
-            _ if is_runnable => is_throttled.into(),
-            Some(entry) => user_place(entry.kernel_stack)?,
-            None => user_place(task.kernel_stack()?)?,
-        };
-        let (mean_gap, pace) = (note_stop(task.0 ^ place, time)?, Pace::at(time)?);
-        stop.weight = draw(random(scratch, time), mean_gap, pace.distance(scratch, pace.period));
-        // The stops that are passed over must have the same limit as those that stand for them.
-        if is_hurried {
-            stop.weight = stop.weight.min(u32::MAX / THINNING) * THINNING;
-        } else {
-            stop.mean_gap = mean_gap;
-        }
+    let mut entry = entry_of(task);
+    let is_hurried = entry.as_mut().is_some_and(|entry| note_haste(entry, time as u32));
+    if is_hurried && spread(time, THINNING as usize) != 0 {
+        begin(&mut entry?.wait, passed, time);
+        return Some(false);
     }
-    match stop.weight {
+    cold_path();
+    let place = match &entry {
+        None if Task::is_idle() => return None,
+        _ if is_runnable => is_throttled.into(),
+        Some(entry) => user_place(entry.kernel_stack)?,
+        None => user_place(task.kernel_stack()?)?,
+    };
+    let (mean_gap, pace) = (note_stop(task.0 ^ place, time)?, Pace::at(time)?);
+    let weight = draw(random(scratch, time), mean_gap, pace.distance(scratch, pace.period));
+    let stop = match is_hurried {
+        // It must have the same limit as those that it stands for.
+        true => Stop { weight: weight.min(u32::MAX / THINNING) * THINNING, ..passed },
+        false => Stop { weight, mean_gap, ..passed },
+    };
+    match weight {
         0 => begin(&mut entry?.wait, stop, time),
         _ => scratch.stop = stop,
     }
-    Some(stop.weight != 0)
+    Some(weight != 0)
 }
 
 /// Returns whether the thread is in a hurry, which takes a few dozen short gaps in a row.

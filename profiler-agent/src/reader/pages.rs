@@ -12,8 +12,10 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 const MAX_RESIDENT: usize = 3 * MIB / 2;
-/// Between two checks.
-const MICROSECONDS: RangeInclusive<u64> = 1000..=20_000;
+/// With more of its own program than this, much of it is code of work that is over.
+const MAX_OWN: usize = 5 * MIB;
+/// Between two checks. A parser can map 4 MiB in a millisecond.
+const MICROSECONDS: RangeInclusive<u64> = 300..=20_000;
 
 static PAGES: OnceLock<FilePages> = OnceLock::new();
 static IS_WATCHING: AtomicBool = AtomicBool::new(false);
@@ -84,6 +86,9 @@ fn release() {
             unsafe { madvise(range.start as _, range.len(), Advice::LinuxDontNeed) }.ok();
         }
     });
+    if pages.resident() > MAX_OWN {
+        memory::release_code();
+    }
     pages.own_resident.store(pages.resident(), Relaxed);
 }
 
