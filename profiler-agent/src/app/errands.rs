@@ -113,7 +113,7 @@ impl Errands {
         engine.settle(horizon, answers.into_iter());
         if self.recovery.is_due() {
             self.rules.forget_failures();
-            engine.forget_failures(horizon);
+            engine.forget_failures();
         }
 
         let requests = engine.requests();

@@ -10,7 +10,7 @@ mod walk;
 use crate::binary::{Catalog, Description, OpenFile};
 use crate::clock::{MILLISECOND, SECOND};
 use crate::limits::Budget;
-use crate::process::{Change, Event, Filter, Findings, Inspection, Pods, Processes, Verdict};
+use crate::process::{Event, Filter, Findings, Inspection, Pods, Processes, Verdict};
 use crate::profile::{
     Context, KernelName, Outcome, Owner, Schedule, TraceId, Waits, Window, Windows,
 };
@@ -204,10 +204,11 @@ impl Engine {
         }
     }
 
-    /// All processes are read again, as any may lack a file or its service's name.
-    pub fn forget_failures(&mut self, now: u64) {
+    /// All processes are read again, as any may lack a file or its service's name. No event was lost,
+    /// so the samples that are under way stay good.
+    pub fn forget_failures(&mut self) {
         let Knowledge { processes, catalog, rule_failures, tables, .. } = &mut self.knowledge;
-        processes.apply(Event { time: now, pid: 0, change: Change::Lost { until: now } }, tables);
+        processes.forget_all(tables);
         catalog.forget_unreadable();
         rule_failures.clear();
     }

@@ -89,8 +89,7 @@ impl Processes {
     pub fn apply(&mut self, Event { time, pid, change }: Event, tables: &mut KernelTables) {
         match change {
             Change::Lost { until } => {
-                log::debug!("reading all processes again");
-                self.images.drain().for_each(|(_, image)| retire(&image, tables));
+                self.forget_all(tables);
                 (self.lost_until, self.first_serial) = (until, tables.next_serial());
             }
             Change::Cgroup(key, cgroup) => {
@@ -131,6 +130,11 @@ impl Processes {
                 }
             }
         }
+    }
+
+    pub fn forget_all(&mut self, tables: &mut KernelTables) {
+        log::debug!("reading all processes again");
+        self.images.drain().for_each(|(_, image)| retire(&image, tables));
     }
 
     fn fork(&mut self, parent_pid: u32, time: u64) -> Image {
