@@ -221,6 +221,7 @@ mod tests {
             assert_eq!(class_name(class).unwrap(), expected);
         }
         assert_eq!(["", "(La/B;)V", "[I"].map(class_name), [None, None, None]);
+        assert_eq!(["run", "", "(La/B;)V"].map(is_name), [true, false, false]);
     }
 
     #[test]

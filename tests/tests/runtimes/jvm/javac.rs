@@ -1,35 +1,43 @@
 //! A real program, and the JDK's own profiler.
 
 use super::{VERSIONS, workshop};
-use profiler_tests::agent::{Counts, FAST, Recording, Stack, record};
+use profiler_tests::agent::{Counts, FAST};
 use profiler_tests::marks::assert_same_hottest;
 use profiler_tests::otlp::{self, Sample};
-use profiler_tests::process::{Running, run};
+use profiler_tests::process::{Finished, Running, run};
+use profiler_tests::workload::Workshop;
 use profiler_tests::workload::jvm::javac;
 use std::collections::HashMap;
 
-fn is_compiling(stack: &Stack) -> bool {
-    stack.user.iter().any(|function| function.starts_with("com.sun.tools.javac."))
+fn is_compiling(sample: &Sample) -> bool {
+    sample.functions().iter().any(|function| function.starts_with("com.sun.tools.javac."))
 }
 
+/// Records javac, and asserts that its stacks are complete.
 #[track_caller]
-fn assert_complete(recording: &Recording) {
-    recording.assert_complete(0.99);
-    let whole = recording.count(|stack| is_compiling(stack) && stack.has("shop.Compile.main"));
-    let (all, unknown) =
-        (recording.count(is_compiling), recording.count(|stack| stack.has("[jvm]")));
-    eprintln!(
-        "{:?}; in javac {whole} of {all} are whole, and {unknown} lack a name",
-        recording.counts
-    );
-    assert!(all >= 300 && whole * 100 >= all * 99, "{recording}");
+fn record_complete(workshop: &Workshop, options: &[&str], script: &str) -> Vec<Sample> {
+    let record =
+        format!(r#"$TEST_AGENT record {} -o run.otlp -- sh -ec "$JAVAC""#, options.join(" "));
+    let Finished { status, stderr, .. } =
+        Running::start(workshop.command(&record).env("JAVAC", script)).finish();
+    assert!(status.success(), "{stderr}");
+    let found = Counts::all_in(&stderr)[0];
+    assert!(found.complete_share() >= 0.99 && found.lost == 0, "{stderr}");
+
+    let samples = otlp::samples(&otlp::read_file(&workshop.path("run.otlp")));
+    let count = |wanted: fn(&Sample) -> bool| otlp::count(samples.iter().filter(|s| wanted(s)));
+    let whole = count(|sample| is_compiling(sample) && sample.has("shop.Compile.main"));
+    let (all, unknown) = (count(is_compiling), count(|sample| sample.has("[jvm]")));
+    eprintln!("{found:?}; in javac {whole} of {all} are whole, and {unknown} lack a name");
+    assert!(all >= 300 && whole * 100 >= all * 99, "{stderr}");
     // The names of a process's last moments go with it, whichever of its threads ran then.
-    assert!(unknown * 100 <= recording.counts.samples, "{recording}");
+    assert!(unknown * 100 <= found.samples, "{stderr}");
+    samples
 }
 
 #[test]
 fn stacks_are_complete() {
-    assert_complete(&record(FAST, &workshop().command(&javac(21, "", 1))));
+    record_complete(&workshop(), FAST, &javac(21, "", 1));
 }
 
 fn counts<'a>(leaves: impl Iterator<Item = (&'a str, u64)>) -> HashMap<String, u64> {
@@ -52,13 +60,7 @@ fn the_hottest_functions_are_those_of_the_flight_recorder() {
     for version in VERSIONS {
         let options = "-XX:+UseSerialGC -Xmn256m -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints \
             -XX:StartFlightRecording:filename=run.jfr,settings=none,+jdk.ExecutionSample#enabled=true,+jdk.ExecutionSample#period=1ms";
-        let mut record =
-            workshop.command("$TEST_AGENT record --frequency 999 -o run.otlp -- sh -ec \"$JAVAC\"");
-        let stderr =
-            Running::start(record.env("JAVAC", javac(version, options, 30))).finish().stderr;
-        let found = Counts::all_in(&stderr)[0];
-        eprintln!("Java {version}: {found:?}");
-        assert!(found.complete_share() >= 0.99);
+        let samples = record_complete(&workshop, super::OFTEN, &javac(version, options, 30));
         let print = format!(
             "$TEST_RUNTIMES/openjdk-{version}/lib/jvm/bin/jfr print --stack-depth 1 run.jfr"
         );
@@ -66,7 +68,6 @@ fn the_hottest_functions_are_those_of_the_flight_recorder() {
         let events = printed.split("stackTrace = [").skip(1);
         let theirs = counts(events.filter_map(|event| Some((event.split_once('(')?.0.trim(), 1))));
 
-        let samples = otlp::samples(&otlp::read_file(&workshop.path("run.otlp")));
         let ours = counts(
             samples.iter().filter_map(|s| Some((leaf_for_recorder(s)?, s.times.len() as u64))),
         );
