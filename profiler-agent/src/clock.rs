@@ -4,7 +4,9 @@ use rustix::time::{
     ClockId, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, clock_gettime,
     timerfd_create, timerfd_settime,
 };
-use std::os::fd::OwnedFd;
+use std::io;
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
 
 pub const MILLISECOND: u64 = 1_000_000;
 pub const SECOND: u64 = 1000 * MILLISECOND;
@@ -46,11 +48,29 @@ pub fn boot_time() -> i64 {
     read(ClockId::Realtime) - read(ClockId::Boottime)
 }
 
-/// A descriptor that signals, by an edge, when the wall clock is set or the host wakes up.
-pub fn watch_wall_clock() -> rustix::io::Result<OwnedFd> {
+/// The wall clock's lead from a time on.
+#[derive(Clone, Copy)]
+pub struct WallClock {
+    pub since: u64,
+    pub epoch_offset: i64,
+}
+
+/// Reports now, and whenever the wall clock is set or the host wakes up. The kernel does not tell when
+/// that was, so this must run on a thread that is seldom busy.
+pub fn watch_wall_clock(
+    report: impl Fn(WallClock) + Send,
+) -> io::Result<impl Future<Output = ()> + Send> {
     let timer = timerfd_create(TimerfdClockId::Realtime, TimerfdFlags::CLOEXEC)?;
     let never = Timespec { tv_sec: i64::MAX, tv_nsec: 0 };
     let flags = TimerfdTimerFlags::ABSTIME | TimerfdTimerFlags::CANCEL_ON_SET;
     timerfd_settime(&timer, flags, &Itimerspec { it_interval: <_>::default(), it_value: never })?;
-    Ok(timer)
+    // SAFETY: it owns the descriptor, which so stays open and the same.
+    let timer = unsafe { AsyncFd::register_with_interest(timer, Interest::READABLE) }?;
+    Ok(async move {
+        loop {
+            report(WallClock { epoch_offset: epoch_offset(), since: now() });
+            let Ok(mut step) = timer.readable().await else { return };
+            step.clear_ready();
+        }
+    })
 }

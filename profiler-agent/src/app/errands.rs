@@ -1,6 +1,7 @@
 //! Carries the engine's requests to `/proc`, the files and the rule reader, and their answers back.
 
 use crate::cli::reload::Tuning;
+use crate::clock::WallClock;
 use crate::engine::{Answer, Engine};
 use crate::expendable::{Expendable, Line};
 use crate::limits::{Budget, Recovery};
@@ -30,6 +31,8 @@ pub struct News {
     pub split: bool,
     /// Of these, the first counts.
     pub snapshot: Option<Order>,
+    /// Of these, all count.
+    pub clock_steps: Vec<WallClock>,
 }
 
 /// How other threads reach the sampling thread.

@@ -111,6 +111,9 @@ impl Started {
         let expendable = Expendable(tokio::runtime::Handle::current());
         let errands = Errands::new(&budget, expendable.clone())?;
         let (mailbox, watches_pods) = (errands.mailbox(), pod_watch.is_some());
+        let to_sampling = mailbox.clone();
+        let report = move |clock| to_sampling.tell(|news| news.clock_steps.push(clock));
+        tokio::spawn(clock::watch_wall_clock(report)?);
         if let Some(watch) = pod_watch {
             let mailbox = mailbox.clone();
             let report = move |pods| mailbox.tell(|news| news.pods = Some(pods));

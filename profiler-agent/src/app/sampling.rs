@@ -12,7 +12,6 @@ use crate::profile::Window;
 use crate::sampler::{self, Sampler};
 use crate::status::{Fate, Ledger};
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
 /// How long the last samples may wait for their files.
@@ -31,7 +30,6 @@ pub struct Sampling {
     governor: Option<Governor>,
     windows: backlog::Sender,
     ledger: Arc<Ledger>,
-    _wall_clock: OwnedFd,
     ceiling: Ceiling,
     last_turn: u64,
     snapshots: Snapshots,
@@ -45,21 +43,22 @@ impl Sampling {
         windows: backlog::Sender,
         ledger: Arc<Ledger>,
     ) -> io::Result<Self> {
-        let wall_clock = clock::watch_wall_clock()?;
-        let wakers = [sampler.waker(), wall_clock.as_fd()].into_iter();
-        wakers.chain(sampler.cpus.wakers()).try_for_each(|fd| errands.watch(fd, false))?;
+        sampler
+            .cpus
+            .wakers()
+            .chain([sampler.waker()])
+            .try_for_each(|fd| errands.watch(fd, false))?;
         sampler.chosen_processes().try_for_each(|process| errands.watch(process, true))?;
         ledger.update(|totals| {
             (totals.last_turn, totals.kernel_bytes) = (Some(clock::now()), sampler.sizes.bytes());
         });
-        let (_wall_clock, ceiling, last_turn) = (wall_clock, Ceiling::default(), clock::now());
+        let (ceiling, last_turn) = (Ceiling::default(), clock::now());
         Ok(Self {
             sampler,
             errands,
             governor,
             windows,
             ledger,
-            _wall_clock,
             ceiling,
             last_turn,
             snapshots: Snapshots::default(),
@@ -72,7 +71,7 @@ impl Sampling {
         let (start, mut age_at_release) = (clock::now(), START_UP);
         self.look_at_waits(&mut engine, clock::now());
         while !self.errands.is_stopped() && clock::now() < planned_end {
-            engine.windows().follow_wall_clock(clock::epoch_offset(), clock::now());
+            self.take_news(&mut engine);
             if let Err(error) = self.sampler.cpus.follow(|fd| self.errands.watch(fd, false)) {
                 log::warn!("some CPUs go unsampled: {error:#}");
             }
@@ -100,7 +99,11 @@ impl Sampling {
         self.look_at_waits(&mut engine, followed_until);
         self.ledger.update(|totals| totals.last_turn = None);
         let end = clock::now();
-        while self.turn(&mut engine) < end + LAST_WAIT && engine.is_waiting() {
+        loop {
+            self.take_news(&mut engine);
+            if self.turn(&mut engine) >= end + LAST_WAIT || !engine.is_waiting() {
+                break;
+            }
             self.errands.sleep(clock::now() + LAST_RETRY);
         }
         engine.finish(end).for_each(|window| self.pass_on(window, false));
@@ -108,7 +111,6 @@ impl Sampling {
 
     /// Returns the time up to which all has been taken in.
     fn turn(&mut self, engine: &mut Engine) -> u64 {
-        self.take_news(engine);
         let now = clock::now();
         if engine.lacks_waits(now) {
             self.look_at_waits(engine, now);
@@ -128,7 +130,11 @@ impl Sampling {
     }
 
     fn take_news(&mut self, engine: &mut Engine) {
-        let News { pods, tuning, split, snapshot } = self.errands.take_news();
+        let News { pods, tuning, split, snapshot, clock_steps } = self.errands.take_news();
+        for wall_clock in clock_steps {
+            engine.windows().follow_wall_clock(wall_clock);
+            self.sampler.cpus.suspect_suspend();
+        }
         snapshot
             .into_iter()
             .for_each(|order| self.snapshots.start(order, &mut self.sampler, engine));

@@ -1,7 +1,7 @@
 //! Divides time into consecutive windows.
 
 use super::Window;
-use crate::clock::MILLISECOND;
+use crate::clock::{MILLISECOND, WallClock};
 use crate::limits::Effort;
 use std::collections::VecDeque;
 
@@ -76,12 +76,13 @@ impl Windows {
     }
 
     /// Windows join exactly, unless the wall clock has been set or the host has slept.
-    pub fn follow_wall_clock(&mut self, epoch_offset: i64, now: u64) {
+    pub fn follow_wall_clock(&mut self, WallClock { since, epoch_offset }: WallClock) {
         if epoch_offset.abs_diff(self.schedule.epoch_offset) > MILLISECOND {
-            self.at(now);
+            self.at(since);
             self.schedule.epoch_offset = epoch_offset;
-            let since = self.latest + 1;
-            self.at(self.latest).epoch_offsets.push((since, epoch_offset));
+            for window in self.open.iter_mut().filter(|window| window.end > since) {
+                window.epoch_offsets.push((since + 1, epoch_offset));
+            }
             self.split();
         }
     }
@@ -121,5 +122,23 @@ impl Windows {
         let now = now.max(self.latest);
         self.at(now).end = now + 1;
         self.open.into_iter().filter(move |window| window.start <= now)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::clock::SECOND;
+
+    #[test]
+    fn a_clock_step_that_is_told_late_counts_from_when_it_happened() {
+        for interval in [None, Some(40), Some(1000)] {
+            let schedule = Schedule { interval, end: u64::MAX, ..Schedule::default() };
+            let mut windows = Windows::new(schedule);
+            windows.at(90);
+            windows.follow_wall_clock(WallClock { since: 50, epoch_offset: SECOND as i64 });
+            let times = [50, 51, 90, 200].map(|time| windows.at(time).unix_time(time));
+            assert_eq!(times, [50, SECOND + 51, SECOND + 90, SECOND + 200]);
+        }
     }
 }

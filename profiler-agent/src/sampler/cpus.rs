@@ -115,6 +115,11 @@ impl Cpus {
         outcome.inspect(|()| self.epoch = epoch)
     }
 
+    /// Has the next [`Self::follow`] look, however recent the last one was.
+    pub fn suspect_suspend(&mut self) {
+        self.checked_at = 0;
+    }
+
     fn add(&mut self, cpu: u32, watch: impl Fn(BorrowedFd) -> io::Result<()>) -> Result<()> {
         let event = self.recipe.open(cpu)?;
         watch(event.as_fd())?;

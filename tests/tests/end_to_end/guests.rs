@@ -50,7 +50,7 @@ fn timestamps_follow_a_clock_step_and_a_suspend() {
     let script = "start() { mkfifo $1; profiler-agent $@ --frequency 99 2>$1 & agents=\"$agents $!\"; }
         start record -o all.otlp; exec 3<record; grep -qm1 sampling <&3
         start run --interval 1h --otlp-endpoint 127.0.0.1:1 --spool-dir .; exec 4<run; grep -qm1 sampling <&4
-        work() { echo $1 $(date +%s) $(OTEL_SERVICE_NAME=$1 taskset -c 1 ./split 700 >/dev/null; date +%s) >&2; }
+        work() { echo $1 $(date +%s) $(OTEL_SERVICE_NAME=$1 taskset -c 1 ./split 1000 >/dev/null; date +%s) >&2; }
         work first; date -s @$(($(date +%s) + 86400)) >/dev/null
         work later; date -s @$(($(date +%s) - 200000)) >/dev/null
         work earlier; echo +8 >/sys/class/rtc/rtc0/wakealarm; echo mem >/sys/power/state
