@@ -55,6 +55,8 @@ pub struct Scratch {
     pub paid_at: u64,
     pub stop: Stop,
     pub clocks: Clocks,
+    /// The address of this CPU's, once it has been seen.
+    pub idle_task: u64,
     pub dice: u64,
     pub list: ListCursor,
     pub blocks: Blocks,

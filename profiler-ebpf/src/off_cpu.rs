@@ -107,6 +107,10 @@ fn note_switch(context: &RawTracePointContext, state: u32) -> bool {
         // The agent must find a wait either here or in the ring.
         core::hint::black_box(wait).start = 0;
     }
+    // A woken thread is waiting for this switch to end.
+    if task.0 == scratch.idle_task {
+        return false;
+    }
     if state & TASK_DEAD != 0 {
         cold_path();
         forget(task);
@@ -166,7 +170,10 @@ fn stop(
     }
     cold_path();
     let place = match &entry {
-        None if Task::is_idle() => return None,
+        None if Task::is_idle() => {
+            scratch.idle_task = task.0;
+            return None;
+        }
         _ if is_runnable => is_throttled.into(),
         Some(entry) => user_place(entry.kernel_stack)?,
         None => user_place(task.kernel_stack()?)?,

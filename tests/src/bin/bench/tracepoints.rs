@@ -11,10 +11,10 @@ use std::os::unix::net::UnixStream;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-/// For the agent to learn the rules of the workload's stacks.
-const WARM_UP: Duration = Duration::from_millis(500);
-/// It lies before the first export, whose cost the scenarios measure.
-const LENGTH: Duration = Duration::from_millis(500);
+/// For the agent to learn the rules of the workload's stacks, which it does at its first turn, after a second.
+const WARM_UP: Duration = Duration::from_millis(1250);
+/// It holds one turn, and lies before the first export, whose cost the scenarios measure.
+const LENGTH: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum Work {
