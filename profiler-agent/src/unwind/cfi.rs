@@ -136,11 +136,6 @@ impl<'a, S: UnwindSection<Bytes<'a>>> Cfi<'a, S> {
         self.section.fde_from_offset(&self.bases, offset, S::cie_from_offset).ok()
     }
 
-    /// Of the described functions, ascending.
-    pub fn starts(&self) -> impl Iterator<Item = u64> {
-        (0..).map_while(|index| Some(self.index.get(index)?.0))
-    }
-
     /// The addresses between the described functions around an undescribed one.
     pub fn gap_around(&self, address: u64) -> Range<u64> {
         let next = self.index.count_up_to(address);

@@ -5,7 +5,8 @@ use super::{Row, Rows};
 use crate::arch::disassembly;
 use crate::binary::elf::{Elf, Placed};
 use crate::runtime::go::GoTable;
-use object::{Object, ObjectSymbol, SymbolKind};
+use object::elf::{STT_FUNC, STT_GNU_IFUNC, Sym64};
+use object::read::elf::Sym;
 use profiler_common::rule::Rule;
 use profiler_common::tables::STRETCH_SIZE;
 use std::borrow::Cow;
@@ -26,7 +27,6 @@ pub struct RuleSource<'a> {
     go: Option<GoTable<'a>>,
     eh_frame: Option<EhCfi<'a>>,
     debug_frame: OnceCell<Option<DebugCfi<'a>>>,
-    function_starts: OnceCell<Vec<u64>>,
     storage: &'a Storage,
 }
 
@@ -34,8 +34,7 @@ impl<'a> RuleSource<'a> {
     pub fn new(data: &'a [u8], storage: &'a Storage) -> Option<Self> {
         let elf = Elf::parse(data).filter(Elf::is_native)?;
         let (code, go, eh_frame) = (elf.code(), GoTable::find(&elf), EhCfi::find(&elf));
-        let (debug_frame, function_starts) = Default::default();
-        Some(Self { elf, code, go, eh_frame, debug_frame, function_starts, storage })
+        Some(Self { elf, code, go, eh_frame, debug_frame: OnceCell::new(), storage })
     }
 
     /// The rows of the stretch that starts at a file offset.
@@ -130,34 +129,27 @@ impl<'a> RuleSource<'a> {
         let described = self.eh_frame.as_ref().map(|cfi| cfi.gap_around(gap.start));
         let code = section.clip(wide).clip(described.unwrap_or(0..u64::MAX));
 
-        let starts = if code.bytes.len() < FEW_BYTES { &[] } else { self.function_starts() };
         let starts =
-            starts[starts.partition_point(|start| *start < code.address)..].iter().copied();
-        let starts = starts.take_while(|start| code.addresses().contains(start));
-        let entry_point = self.elf.entry_point();
+            (code.bytes.len() >= FEW_BYTES).then(|| self.function_starts(code.addresses()));
+        let (starts, entry_point) = (starts.into_iter().flatten(), self.elf.entry_point());
         rows.within(gap, |rows| disassembly::fill(code, section, entry_point, starts, rows));
     }
 
-    fn function_starts(&self) -> &[u64] {
-        self.function_starts.get_or_init(|| {
-            let symbols = self.elf.file.symbols().chain(self.elf.file.dynamic_symbols());
-            // The cold part of a function is entered by a jump, with the frame set up.
-            let is_function = |symbol: &object::Symbol| {
-                symbol.kind() == SymbolKind::Text
-                    && !symbol.name().is_ok_and(|n| n.contains(".cold"))
+    /// Ascending. Only these have their names read, which in a compiler spares tens of megabytes.
+    fn function_starts(&self, among: Range<u64>) -> Vec<u64> {
+        let object::File::Elf64(file) = &self.elf.file else { return Vec::new() };
+        let mut starts = Vec::new();
+        for table in [file.elf_symbol_table(), file.elf_dynamic_symbol_table()] {
+            let is_function = |symbol: &&Sym64<_>| {
+                let name = || table.symbol_name(file.endian(), symbol).unwrap_or_default();
+                among.contains(&symbol.st_value(file.endian()))
+                    && matches!(symbol.st_type(), STT_FUNC | STT_GNU_IFUNC)
+                    // The cold part of a function is entered by a jump, with the frame set up.
+                    && !String::from_utf8_lossy(name()).contains(".cold")
             };
-            let mut starts: Vec<_> = symbols.filter(is_function).map(|s| s.address()).collect();
-            starts.sort_unstable();
-            // Nearly all have rules, and would take megabytes.
-            if let Some(cfi) = &self.eh_frame {
-                let mut described = cfi.starts().peekable();
-                starts.retain(|start| {
-                    while described.next_if(|other| other < start).is_some() {}
-                    described.peek() != Some(start)
-                });
-                starts.shrink_to_fit();
-            }
-            starts
-        })
+            starts.extend(table.iter().filter(is_function).map(|s| s.st_value(file.endian())));
+        }
+        starts.sort_unstable();
+        starts
     }
 }
