@@ -5,7 +5,6 @@ use super::Grade::{Failure, Good, Warning};
 use crate::cli::Run;
 use crate::limits::{Budget, MIB};
 use crate::sampler::{self, Sampler, Selection};
-use procfs::KernelVersion;
 use procfs::process::Process;
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::CapabilitySet;
@@ -49,10 +48,9 @@ fn read(path: impl AsRef<Path>) -> String {
 
 fn kernel() -> Finding {
     let release = rustix::system::uname().release().to_string_lossy().into_owned();
-    let version = KernelVersion::from_str(&release).map(|version| (version.major, version.minor));
     let finding = |grade, note| Finding::new(grade, "kernel", format!("Linux {release}{note}"));
-    match version.unwrap_or((u8::MAX, 0)) {
-        version if version < (5, 10) => {
+    match sampler::kernel_version() {
+        Ok(version) if version < sampler::OLDEST_KERNEL => {
             finding(Failure, " is too old").remedy("Boot Linux 5.10 or later")
         }
         _ => finding(Good, ""),
@@ -79,16 +77,10 @@ fn capabilities() -> Finding {
     const SUBJECT: &str = "capabilities";
     const REMEDY: &str = "Run it with sudo, or grant them: AmbientCapabilities= under systemd, \
         --cap-add under Docker, securityContext.capabilities under Kubernetes";
-    // Its warning is given here in other words.
-    let level = log::max_level();
-    log::set_max_level(log::LevelFilter::Error);
-    let required = sampler::check_privileges();
-    log::set_max_level(level);
-    if let Err(error) = required {
-        let missing = error.to_string().split(':').next().unwrap_or_default().to_owned();
-        return Finding::new(Failure, SUBJECT, missing).remedy(REMEDY);
-    }
     let held = rustix::thread::capabilities(None).map_or(CapabilitySet::empty(), |s| s.effective);
+    if let Some(missing) = sampler::missing_privileges(held) {
+        return Finding::new(Failure, SUBJECT, format!("missing {missing}")).remedy(REMEDY);
+    }
     let useful = [
         (CapabilitySet::SYS_PTRACE, "CAP_SYS_PTRACE for other users' processes"),
         (CapabilitySet::DAC_READ_SEARCH, "CAP_DAC_READ_SEARCH for other users' files"),

@@ -35,7 +35,7 @@ pub fn prepare() -> anyhow::Result<()> {
     let mut own = Vec::new();
     for_read_only_files(&maps, |range| own.push(range));
     PAGES.get_or_init(|| FilePages { maps, statm, own, own_resident: 0.into() });
-    release();
+    release(MAX_OWN);
     super::sandbox::handle(libc::SIGALRM, check as *const () as usize)
 }
 
@@ -64,7 +64,7 @@ extern "C" fn check() {
     // On a very slow machine, checks at the full rate would leave no time for the work.
     let pause = 20 * clock::now().saturating_sub(start) / 1000;
     if are_many {
-        release();
+        release(MAX_OWN);
     }
     if IS_WATCHING.load(Relaxed) {
         set_timer(pause.clamp(*MICROSECONDS.start(), *MICROSECONDS.end()));
@@ -74,11 +74,11 @@ extern "C" fn check() {
 /// Gives back all that an idle reader can do without.
 pub fn rest() {
     memory::release_free_heap();
-    release();
-    memory::release_code();
+    release(0);
 }
 
-fn release() {
+/// The program's own code goes too if more than `most_code` bytes of files would stay.
+fn release(most_code: usize) {
     let Some(pages) = PAGES.get() else { return };
     for_read_only_files(&pages.maps, |range| {
         if !pages.own.contains(&range) {
@@ -86,10 +86,12 @@ fn release() {
             unsafe { madvise(range.start as _, range.len(), Advice::LinuxDontNeed) }.ok();
         }
     });
-    if pages.resident() > MAX_OWN {
+    let mut resident = pages.resident();
+    if resident > most_code {
         memory::release_code();
+        resident = pages.resident();
     }
-    pages.own_resident.store(pages.resident(), Relaxed);
+    pages.own_resident.store(resident, Relaxed);
 }
 
 impl FilePages {

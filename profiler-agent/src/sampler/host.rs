@@ -9,8 +9,10 @@ use rustix::process::Resource;
 use rustix::thread::{CapabilitySet, CapabilitySets};
 use std::fs;
 
-pub fn check_privileges() -> Result<()> {
-    let held = rustix::thread::capabilities(None)?.effective;
+pub const OLDEST_KERNEL: (u8, u8) = (5, 10);
+
+/// The names of those without which the agent cannot start.
+pub fn missing_privileges(held: CapabilitySet) -> Option<String> {
     let mut needed = CapabilitySet::empty();
     if !held.contains(CapabilitySet::SYS_ADMIN) {
         needed |= CapabilitySet::BPF | CapabilitySet::PERFMON;
@@ -19,8 +21,13 @@ pub fn check_privileges() -> Result<()> {
         // The readers give up root, and may have to be ended.
         needed |= CapabilitySet::SETUID | CapabilitySet::SETGID | CapabilitySet::KILL;
     }
-    if !held.contains(needed) {
-        bail!("missing {}: run as root, or grant the capabilities", names(needed - held));
+    (!held.contains(needed)).then(|| names(needed - held))
+}
+
+pub fn check_privileges() -> Result<()> {
+    let held = rustix::thread::capabilities(None)?.effective;
+    if let Some(missing) = missing_privileges(held) {
+        bail!("missing {missing}: run as root, or grant the capabilities");
     }
     let wanted = CapabilitySet::SYS_PTRACE | CapabilitySet::DAC_READ_SEARCH;
     if !held.contains(wanted) {
@@ -77,7 +84,7 @@ pub fn kernel_version() -> Result<(u8, u8)> {
 pub fn check_kernel() -> Result<()> {
     let (major, minor) = kernel_version()?;
     ensure!(
-        (major, minor) >= (5, 10),
+        (major, minor) >= OLDEST_KERNEL,
         "Linux {major}.{minor} is too old: the agent needs the eBPF ring buffer and test runs of 5.10"
     );
     Ok(())

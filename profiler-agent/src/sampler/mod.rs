@@ -15,7 +15,10 @@ mod sizes;
 mod test_run;
 mod tracepoints;
 
-pub use host::{check_frequency, check_privileges, drop_privileges, frequency_limit};
+pub use host::{
+    OLDEST_KERNEL, check_frequency, check_privileges, drop_privileges, frequency_limit,
+    kernel_version, missing_privileges,
+};
 pub use selection::Selection;
 pub use sizes::Sizes;
 
