@@ -1,7 +1,9 @@
 //! Runs the agent as a user would, and reads what it writes.
 
+use crate::otlp::{self, Sample};
 use crate::process::{Finished, Running, Signal};
 use crate::tool;
+use crate::workload::Workshop;
 use std::path::PathBuf;
 use std::process::Command;
 use tempfile::TempDir;
@@ -215,4 +217,14 @@ pub fn record(options: &[&str], command: &Command) -> Recording {
         agent.current_dir(command.get_current_dir().unwrap_or(".".as_ref()))
     });
     recorder.finish()
+}
+
+/// Records a script as OTLP. Returns its samples, and all that it and the agent wrote to standard error.
+#[track_caller]
+pub fn record_script(workshop: &Workshop, frequency: u32, script: &str) -> (Vec<Sample>, String) {
+    let record =
+        format!(r#"exec $TEST_AGENT record --frequency {frequency} -o a.otlp -- sh -ec "$SCRIPT""#);
+    let finished = Running::start(workshop.command(&record).env("SCRIPT", script)).finish();
+    assert!(finished.status.success(), "{script}\n{}", finished.stderr);
+    (otlp::read_samples(&workshop.path("a.otlp")), finished.stderr)
 }

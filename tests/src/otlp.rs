@@ -75,6 +75,14 @@ pub fn read_file(path: &std::path::Path) -> Request {
     Request::decode(&std::fs::read(path).unwrap()[..]).unwrap()
 }
 
+/// Those of a file, which must conform.
+#[track_caller]
+pub fn read_samples(path: &std::path::Path) -> Vec<Sample> {
+    let request = read_file(path);
+    assert_conforms(&request);
+    samples(&request)
+}
+
 pub fn profiles(request: &Request) -> impl Iterator<Item = &Profile> {
     request
         .resource_profiles

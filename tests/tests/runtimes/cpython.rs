@@ -1,11 +1,11 @@
 //! The frames of Python.
 
-use profiler_tests::agent::{Counts, Stack, agent, record, start};
+use profiler_tests::agent::{Counts, Stack, agent, record, record_script, start};
 use profiler_tests::assert_share;
 use profiler_tests::guest::record_in_guest;
 use profiler_tests::marks::{assert_same_hottest, lines_of, marked_line};
 use profiler_tests::otlp::{self, Sample, all_samples};
-use profiler_tests::process::{Finished, Running, Signal, run};
+use profiler_tests::process::{Running, Signal, run};
 use profiler_tests::receiver::Receiver;
 use profiler_tests::status::{LISTEN, Status};
 use profiler_tests::usage::most_heap;
@@ -19,15 +19,9 @@ fn python(version: &str) -> String {
 }
 
 fn profile(workshop: &Workshop, frequency: u32, script: &str) -> (Vec<Sample>, Counts) {
-    let mut command = workshop.command(&format!(
-        r#"exec $TEST_AGENT record --frequency {frequency} -o a.otlp -- sh -ec "$SCRIPT""#
-    ));
-    let Finished { status, stderr, .. } = Running::start(command.env("SCRIPT", script)).finish();
-    assert!(status.success(), "{stderr}");
+    let (samples, stderr) = record_script(workshop, frequency, script);
     println!("{}", stderr.lines().last().unwrap());
-    let request = otlp::read_file(&workshop.path("a.otlp"));
-    otlp::assert_conforms(&request);
-    (otlp::samples(&request), Counts::all_in(&stderr)[0])
+    (samples, Counts::all_in(&stderr)[0])
 }
 
 fn is_in_openssl(sample: &Sample) -> bool {

@@ -16,9 +16,7 @@ use profiler_tests::workload::Workshop;
 #[track_caller]
 fn record(workshop: &Workshop, arguments: &str) -> (Vec<Sample>, String) {
     let printed = run(&mut workshop.command(&format!("$TEST_AGENT record -o a.otlp {arguments}")));
-    let request = otlp::read_file(&workshop.path("a.otlp"));
-    otlp::assert_conforms(&request);
-    (otlp::samples(&request), printed)
+    (otlp::read_samples(&workshop.path("a.otlp")), printed)
 }
 
 /// The sum of the values of one type, under all of these functions.

@@ -53,9 +53,7 @@ fn samples_of(workshop: &Workshop, java: &Running, seconds: f64) -> Vec<Sample> 
     let agent = start(agent(&["record", "-o"]).arg(&output).args(OFTEN));
     java.let_run(seconds);
     assert!(agent.stop(Signal::INT).status.success());
-    let request = otlp::read_file(&output);
-    otlp::assert_conforms(&request);
-    otlp::samples(&request)
+    otlp::read_samples(&output)
 }
 
 /// A function of a workload, at a marked line.

@@ -5,10 +5,9 @@ mod guests;
 mod real;
 mod untrusted;
 
-use profiler_tests::agent::Counts;
+use profiler_tests::agent::{Counts, record_script};
 use profiler_tests::marks::{lines_of, marked_line};
 use profiler_tests::otlp::{self, Line, Sample};
-use profiler_tests::process::Running;
 use profiler_tests::workload::{Workshop, sources};
 
 const RELEASES: [u32; 4] = [20, 22, 24, 26];
@@ -49,13 +48,9 @@ impl Profile {
     #[track_caller]
     fn record_in(workshop: &Workshop, script: &str) -> Self {
         // With such certificates, Node takes much longer to start.
-        let record = r#"unset NODE_EXTRA_CA_CERTS; $TEST_AGENT record --frequency 999 -o p.otlp -- sh -ec "$SCRIPT""#;
-        let finished = Running::start(workshop.command(record).env("SCRIPT", script)).finish();
-        let story = format!("{script}\n{}", finished.stderr);
-        assert!(finished.status.success(), "{story}");
-        let request = otlp::read_file(&workshop.path("p.otlp"));
-        otlp::assert_conforms(&request);
-        Self { samples: otlp::samples(&request), counts: Counts::all_in(&story)[0], story }
+        let script = format!("unset NODE_EXTRA_CA_CERTS; {script}");
+        let (samples, stderr) = record_script(workshop, 999, &script);
+        Self { samples, counts: Counts::all_in(&stderr)[0], story: format!("{script}\n{stderr}") }
     }
 
     fn count(&self, wanted: impl Fn(&Sample) -> bool) -> u64 {

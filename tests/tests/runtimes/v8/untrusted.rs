@@ -2,7 +2,7 @@
 
 use super::*;
 use profiler_tests::agent::{FAST, Recorder, Stack, agent, start};
-use profiler_tests::process::Signal;
+use profiler_tests::process::{Running, Signal};
 use profiler_tests::receiver::Receiver;
 use profiler_tests::usage::most_heap;
 use profiler_tests::workload::CC;
