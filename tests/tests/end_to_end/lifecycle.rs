@@ -67,7 +67,9 @@ fn one_pid_for_one_process_after_another() {
     let script = "for name in first second first second; do
         echo 20000 >/proc/sys/kernel/ns_last_pid; ./$name frames & wait; echo $!; done";
     let recording = record(FAST, &twins().command(script));
-    assert!(recording.stdout.matches("20001\n").count() >= 2, "{}", recording.stdout);
+    // A new thread of the agent can take the first PID, and keep it.
+    let pids = Vec::from_iter(recording.stdout.lines());
+    assert!(pids.array_windows().any(|[one, next]| one == next), "{pids:?}");
     recording.assert_all(300, |stack| stack.has("big_frame"), in_own_program);
     recording.assert_complete(1.0);
 }
