@@ -1,7 +1,8 @@
 //! Bounds the samples that tracepoints take on a CPU. Each sample adds to a debt that time pays off, and
-//! the distance between samples grows with the square of the debt.
+//! the distance between samples grows with the square of the debt. It also grows as the ring fills, or
+//! the stack copies of one burst would leave no room for anyone else's.
 
-use crate::maps::{ORDERS, Scratch};
+use crate::maps::{ORDERS, Scratch, ring_size, ring_used};
 use profiler_common::wait::ONCE;
 
 /// So many samples are paid off in a period of the clock.
@@ -24,6 +25,9 @@ impl Pace {
 
     #[inline(always)]
     pub fn distance(&self, scratch: &Scratch, least: u64) -> u64 {
+        // At a quarter, the agent is woken.
+        let eighths = (ring_used() * 8).checked_div(ring_size()).unwrap_or(0);
+        let least = least << eighths.min(8).saturating_sub(1);
         let owed = scratch.paid_at.saturating_sub(self.now) * SAMPLES_A_PERIOD;
         if owed < self.period {
             return least;

@@ -1,5 +1,5 @@
 // Makes 96 MiB resident in one function and 32 MiB in another, and reserves more that it never uses.
-// Prints how many page faults that took.
+// Prints how many page faults that took. With "deep", it only makes 16 MiB resident, under a large frame.
 #include "spin.h"
 #include <stdint.h>
 #include <stdio.h>
@@ -37,9 +37,17 @@ FRAME static void reserves(void) {
     STAY();
 }
 
+FRAME static void deep(void) {
+    volatile char frame[64 << 10];
+    for (size_t at = 0; at < sizeof frame; at += 4096) frame[at] = 1;
+    grow(16 * MIB);
+    STAY();
+}
+
 int main(int, char **arguments) {
     struct rusage before, after;
     mode = arguments[1];
+    if (!strcmp(mode, "deep")) return deep(), 0;
     getrusage(RUSAGE_SELF, &before);
     small();
     reserves();

@@ -359,11 +359,8 @@ impl Intake for Engine {
             walk.give_up(window);
         } else {
             // Stack copies leave a quarter to the samples themselves.
-            walk.keep(
-                user,
-                pages,
-                (self.budget.waiting / 4 * 3).saturating_sub(self.waiting_bytes),
-            );
+            let room = (self.budget.waiting / 4 * 3).saturating_sub(self.waiting_bytes);
+            walk.keep(user, pages, &self.waiting, room);
             self.waiting_bytes += walk.size();
             self.waiting.push(walk);
         }

@@ -7,10 +7,13 @@ use crate::process::{AddressSpace, Group, Identity, ImageRef, Inspection, Verdic
 use crate::profile::{Outcome, Owner, Thread, Window};
 use crate::unwind::StackCopy;
 use profiler_common::record::{Miss, Page, Sample, ending};
+use std::rc::Rc;
 use std::sync::Arc;
 
 /// A process has no environment until its exec is over, which seldom takes longer than this.
 const EXEC_TIME: u64 = 10 * MILLISECOND;
+/// So many of the latest waiting samples are searched for pages that a copy can share.
+const NEIGHBOURS: usize = 32;
 
 pub struct Walk {
     sample: Sample,
@@ -21,7 +24,7 @@ pub struct Walk {
     verdict: Verdict,
     frames: Frames,
     /// The frames that the kernel found and the stack copy, once the walk has outlived its records.
-    kept: (Vec<u64>, Vec<Page>),
+    kept: (Vec<u64>, Vec<Rc<Page>>),
     /// The mappings at the time of the sample, which may change while the walk waits.
     space: Option<AddressSpace>,
     outcome: Option<Outcome>,
@@ -71,23 +74,34 @@ impl Walk {
     pub fn size(&self) -> usize {
         let (walked, pages) = &self.kept;
         let miss = self.frames.miss.as_deref().map_or(0, size_of_val);
-        size_of::<Self>() + miss + walked.len() * 12 + size_of_val(&pages[..])
+        let pages: usize = pages.iter().map(|p| size_of::<Page>() / Rc::strong_count(p) + 8).sum();
+        size_of::<Self>() + miss + walked.len() * 12 + pages
     }
 
     /// Gets ready to wait. With no room for the copy, the frame at its cursor can still be named.
-    pub fn keep(&mut self, walked: &[u64], pages: &[&Page], room: usize) {
+    pub fn keep(&mut self, walked: &[u64], pages: &[&Page], waiting: &[Self], room: usize) {
         self.kept.0 = walked.to_vec();
         self.space = self.image.borrow().known_space();
-        match &mut self.frames.miss {
-            Some(miss) if pages.len() * size_of::<Page>() > room => miss.capped = 1,
-            Some(_) => self.kept.1 = pages.iter().copied().copied().collect(),
-            None => {}
+        let Some(miss) = &mut self.frames.miss else { return };
+        // The copies of a burst differ in little but their innermost page.
+        let latest = waiting.iter().rev().take(NEIGHBOURS);
+        let held = latest.filter(|w| w.sample.pid == self.sample.pid).flat_map(|w| &w.kept.1);
+        let share = |page: &&Page| {
+            let same = held.clone().find(|h| h.address == page.address && h.words == page.words);
+            same.cloned().unwrap_or_else(|| Rc::new(**page))
+        };
+        let pages: Vec<_> = pages.iter().map(share).collect();
+        if pages.iter().filter(|p| Rc::strong_count(p) == 1).count() * size_of::<Page>() > room {
+            miss.capped = 1;
+        } else {
+            self.kept.1 = pages;
         }
     }
 
     pub fn resume(&mut self, knowledge: &mut Knowledge, window: &mut Window) -> bool {
         let (walked, pages) = std::mem::take(&mut self.kept);
-        let done = self.advance(&walked, &Vec::from_iter(&pages), knowledge, window);
+        let done =
+            self.advance(&walked, &Vec::from_iter(pages.iter().map(Rc::as_ref)), knowledge, window);
         self.kept = (walked, if self.frames.miss.is_some() { pages } else { Vec::new() });
         done
     }

@@ -1,7 +1,7 @@
 //! Which stacks make a process grow.
 
 use crate::{assert_near, record, total};
-use profiler_tests::workload::Workshop;
+use profiler_tests::workload::{CC, Workshop};
 
 pub const MIB: f64 = (1 << 20) as f64;
 
@@ -30,4 +30,15 @@ fn a_fork_does_not_count_the_pages_that_it_shares() {
     );
     let grown = total(&samples, "memory_growth", &[]) / MIB;
     assert!((60.0..100.0).contains(&grown), "{grown} MiB");
+}
+
+#[test]
+fn a_burst_of_stack_copies_leaves_room_for_those_of_other_programs() {
+    let workshop =
+        Workshop::build(&format!("for name in waits grows; do {CC} $SRC/$name.c -o $name; done"));
+    // An agent that is stopped stands for one that gets no CPU.
+    let script = "kill -STOP $PPID; ./grows deep; ./waits long 100; kill -CONT $PPID";
+    let (samples, _) = record(&workshop, &format!("--profile off-cpu,memory -- sh -c '{script}'"));
+    assert!(total(&samples, "off_cpu", &["_start", "main", "hibernates"]) > 90e6);
+    assert_near("deep", total(&samples, "memory_growth", &["_start", "deep"]), 16.0 * MIB, 0.4);
 }
