@@ -9,6 +9,7 @@ use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
 use aya_ebpf::programs::RawTracePointContext;
 use core::hint::cold_path;
+use core::sync::atomic::{Ordering::Release, compiler_fence};
 use profiler_common::arch::Registers;
 use profiler_common::record::{self, sample_type::OFF_CPU};
 use profiler_common::tables::{bounded, spread};
@@ -24,9 +25,9 @@ const LONGEST_GAP: u32 = 1 << 22;
 /// A wait's limit, in mean gaps.
 const PATIENCE: u64 = 8;
 /// A thread with a shorter mean gap is in a hurry: to look at each of its stops would slow it by 1%.
-const HURRIED: u32 = 10_000;
+const HURRIED: u32 = 20_000;
 /// Then one stop in so many is looked at, and weighs as much more.
-const THINNING: u32 = 64;
+const THINNING: u32 = 128;
 /// A wait without a stack is always reported if it outlasts its limit by so many nanoseconds.
 const NOTABLE: u64 = 20_000_000;
 
@@ -57,6 +58,10 @@ fn slot(task: Task, key: u64) -> Option<(&'static mut u64, &'static mut Followed
     // SAFETY: the scheduler holds the lock of the task's run queue. If two CPUs take a free place in the
     // same instant, one thread loses a wait.
     let Bucket { tasks, entries } = unsafe { WAITS.get_ptr_mut(index)?.as_mut() }?;
+    // Most buckets hold one thread.
+    if tasks[0] == key {
+        return Some((&mut tasks[0], &mut entries[0]));
+    }
     let way = bounded(tasks.iter().position(|held| *held == key)?, wait::THREAD_WAYS);
     Some((&mut tasks[way], &mut entries[way]))
 }
@@ -105,7 +110,8 @@ fn note_switch(context: &RawTracePointContext, state: u32) -> bool {
             lend(scratch, |_| report_wait(next));
         }
         // The agent must find a wait either here or in the ring.
-        core::hint::black_box(wait).start = 0;
+        compiler_fence(Release);
+        wait.start = 0;
     }
     // A woken thread is waiting for this switch to end.
     if task.0 == scratch.idle_task {
@@ -242,7 +248,8 @@ fn begin(wait: &mut Wait, stop: Stop, time: u64) {
         (stop.weight, ONCE, stop.is_throttled.into());
     (wait.limit, wait.woken) =
         (time + PATIENCE * stop.mean_gap, time * u64::from(stop.is_runnable));
-    core::hint::black_box(wait).start = time;
+    compiler_fence(Release);
+    wait.start = time;
 }
 
 /// Returns the mean gap at the place, in nanoseconds.
