@@ -85,10 +85,13 @@ impl Walk {
         let Some(miss) = &mut self.frames.miss else { return };
         // The copies of a burst differ in little but their innermost page.
         let latest = waiting.iter().rev().take(NEIGHBOURS);
-        let held = latest.filter(|w| w.sample.pid == self.sample.pid).flat_map(|w| &w.kept.1);
+        let copies = latest.filter(|walk| walk.sample.pid == self.sample.pid).map(|w| &w.kept.1);
         let share = |page: &&Page| {
-            let same = held.clone().find(|h| h.address == page.address && h.words == page.words);
-            same.cloned().unwrap_or_else(|| Rc::new(**page))
+            let same = copies.clone().find_map(|held| {
+                let index = held.binary_search_by_key(&page.address, |held| held.address).ok()?;
+                (held[index].words == page.words).then(|| held[index].clone())
+            });
+            same.unwrap_or_else(|| Rc::new(**page))
         };
         let pages: Vec<_> = pages.iter().map(share).collect();
         if pages.iter().filter(|p| Rc::strong_count(p) == 1).count() * size_of::<Page>() > room {
