@@ -50,13 +50,20 @@ impl Browser {
         browser
     }
 
-    #[track_caller]
-    fn call(&self, path: &str, body: Value) -> Value {
+    fn try_call(&self, path: &str, body: &Value) -> Result<Value, Value> {
         let mut answer =
             self.client.post(format!("{}{path}", self.session)).send(body.to_string()).unwrap();
         let mut value: Value = serde_json::from_reader(answer.body_mut().as_reader()).unwrap();
-        assert!(answer.status().is_success(), "{path} {body}: {}", value["value"]["message"]);
-        value["value"].take()
+        let value = value["value"].take();
+        if answer.status().is_success() { Ok(value) } else { Err(value) }
+    }
+
+    #[track_caller]
+    fn call(&self, path: &str, body: Value) -> Value {
+        match self.try_call(path, &body) {
+            Ok(value) => value,
+            Err(failure) => panic!("{path} {body}: {}", failure["message"]),
+        }
     }
 
     /// Runs the body of a function, and waits for the promise that it may return.
@@ -100,8 +107,16 @@ impl Browser {
 
     #[track_caller]
     fn act_on(&self, selector: &str, action: &str, body: Value) {
-        let element = self.call("/element", json!({"using": "css selector", "value": selector}));
-        self.call(&format!("/element/{}/{action}", element[ELEMENT].as_str().unwrap()), body);
+        // A live page can redraw the element once it has been found.
+        let outcome = wait_for(selector, || {
+            let found = self.call("/element", json!({"using": "css selector", "value": selector}));
+            let path = format!("/element/{}/{action}", found[ELEMENT].as_str().unwrap());
+            match self.try_call(&path, &body) {
+                Err(failure) if failure["error"] == "stale element reference" => None,
+                outcome => Some(outcome),
+            }
+        });
+        assert!(outcome.is_ok(), "{action} on {selector}: {outcome:?}");
         self.settle();
     }
 

@@ -38,7 +38,12 @@ fn children_of_a_server_that_is_older_than_the_agent() {
     let workshop = Workshop::compile("awkward");
     let server = Running::start(&mut workshop.command("exec ./awkward forking"));
     server.wait_for("serving");
-    let recording = Recorder::start(&["--frequency", "199", "--duration", "1.5s"]).finish();
+    let recorder = Recorder::start(&["--frequency", "199"]);
+    let process = procfs::process::Process::new(server.pid() as i32).unwrap();
+    let ticks_of_children = || process.stat().map(|stat| stat.cutime + stat.cstime).unwrap();
+    let until = ticks_of_children() + procfs::ticks_per_second() as i64;
+    profiler_tests::wait_for("their work", || (ticks_of_children() >= until).then_some(()));
+    let recording = recorder.stop();
     recording.assert_calls("main;forking;serve;leaf");
     recording.assert_all(100, |stack| stack.process == "awkward", |stack| !stack.is_cut());
 }
