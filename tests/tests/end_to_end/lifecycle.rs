@@ -3,6 +3,7 @@
 use profiler_tests::agent::{FAST, Recorder, Stack, record};
 use profiler_tests::otlp;
 use profiler_tests::process::{Running, run};
+use profiler_tests::usage::family_cpu_time;
 use profiler_tests::workload::{CC, Workshop, plugin, real};
 
 #[test]
@@ -39,10 +40,10 @@ fn children_of_a_server_that_is_older_than_the_agent() {
     let server = Running::start(&mut workshop.command("exec ./awkward forking"));
     server.wait_for("serving");
     let recorder = Recorder::start(&["--frequency", "199"]);
-    let process = procfs::process::Process::new(server.pid() as i32).unwrap();
-    let ticks_of_children = || process.stat().map(|stat| stat.cutime + stat.cstime).unwrap();
-    let until = ticks_of_children() + procfs::ticks_per_second() as i64;
-    profiler_tests::wait_for("their work", || (ticks_of_children() >= until).then_some(()));
+    let until = family_cpu_time(server.pid()) + 1.0;
+    profiler_tests::wait_for("their work", || {
+        (family_cpu_time(server.pid()) >= until).then_some(())
+    });
     let recording = recorder.stop();
     recording.assert_calls("main;forking;serve;leaf");
     recording.assert_all(100, |stack| stack.process == "awkward", |stack| !stack.is_cut());

@@ -1,29 +1,21 @@
 //! The sample types and links in files, in split requests and on the page.
 
-use crate::links::spans_in_one_file;
 use crate::memory::MIB;
-use crate::{assert_near, record};
+use crate::{assert_near, record, workloads};
 use profiler_tests::agent::{agent, start};
 use profiler_tests::browser::Browser;
 use profiler_tests::otlp::{self, Request};
 use profiler_tests::process::{Running, run};
 use profiler_tests::status::{LISTEN, Status};
 use profiler_tests::wait_for;
-use profiler_tests::workload::{CC, Workshop};
+use profiler_tests::workload::Workshop;
 
 const ALL: &str = "--profile memory,off-cpu,cpu --frequency 500";
 const WORK: &str = "./waits long 500; ./waits computes 300; ./grows small";
 
-fn workshop() -> Workshop {
-    Workshop::build(&format!(
-        "{}; for name in waits grows; do {CC} $SRC/$name.c -o $name; done",
-        spans_in_one_file()
-    ))
-}
-
 #[test]
 fn each_format_has_each_type_in_its_unit() {
-    let workshop = workshop();
+    let workshop = Workshop::build(&workloads());
     let output = |option| format!("$TEST_AGENT record {ALL} {option} -- ");
     let nested = ["-o a.folded", "-o a.svg", "-o a.pb.gz", ""].map(output).concat();
     let table =
@@ -97,7 +89,7 @@ fn check_types(browser: &Browser, url: &str) {
 
 #[test]
 fn the_page_shows_each_type_and_filters_by_trace() {
-    let workshop = workshop();
+    let workshop = Workshop::build(&workloads());
     let mut command = agent(&[
         "run",
         LISTEN,
@@ -137,7 +129,7 @@ fn the_page_shows_each_type_and_filters_by_trace() {
 
 #[test]
 fn halves_of_a_request_keep_values_and_links_with_their_samples() {
-    let workshop = workshop();
+    let workshop = Workshop::build(&workloads());
     record(&workshop, &format!("{ALL} -- sh -c '{WORK}; timeout 1 ./spans || true'"));
     let whole = otlp::read_file(&workshop.path("a.otlp"));
     let sums = |requests: &[Request]| {

@@ -1,17 +1,12 @@
 //! The programs and the offsets that they need, on other kernels.
 
-use crate::links::spans_in_one_file;
 use crate::memory::MIB;
-use crate::{assert_near, figure};
+use crate::{assert_near, figure, workloads};
 use profiler_tests::guest::run_in_guest;
-use profiler_tests::workload::{CC, Workshop};
+use profiler_tests::workload::Workshop;
 
 fn check(kernel: &str, compiler: &str) {
-    let build = format!(
-        "{}; for name in waits grows; do {CC} $SRC/$name.c -o $name; done",
-        spans_in_one_file()
-    );
-    let files = Workshop::build(&build.replace("gcc", compiler));
+    let files = Workshop::build(&workloads().replace("gcc", compiler));
     let script = "mount -t cgroup2 none /sys/fs/cgroup; cd /sys/fs/cgroup; echo +cpu >cgroup.subtree_control
         mkdir slow; echo 10000 >slow/cpu.max; cd /work
         profiler-agent record --profile off-cpu,memory -o a.folded -- sh -c './waits known; ./grows small

@@ -10,7 +10,13 @@ mod snapshots;
 
 use profiler_tests::otlp::{self, Sample};
 use profiler_tests::process::run;
-use profiler_tests::workload::Workshop;
+use profiler_tests::workload::{CC, Workshop};
+
+/// Commands that build `spans`, `waits` and `grows`.
+fn workloads() -> String {
+    let spans = links::spans_in_one_file();
+    format!("{spans}; for name in waits grows; do {CC} $SRC/$name.c -o $name; done")
+}
 
 /// Runs `record` with these arguments. Returns its samples, and what the command printed.
 #[track_caller]

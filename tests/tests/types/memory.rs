@@ -1,7 +1,7 @@
 //! Which stacks make a process grow.
 
-use crate::{assert_near, record, total};
-use profiler_tests::workload::{CC, Workshop};
+use crate::{assert_near, record, total, workloads};
+use profiler_tests::workload::Workshop;
 
 pub const MIB: f64 = (1 << 20) as f64;
 
@@ -34,8 +34,7 @@ fn a_fork_does_not_count_the_pages_that_it_shares() {
 
 #[test]
 fn a_burst_of_stack_copies_leaves_room_for_those_of_other_programs() {
-    let workshop =
-        Workshop::build(&format!("for name in waits grows; do {CC} $SRC/$name.c -o $name; done"));
+    let workshop = Workshop::build(&workloads());
     // An agent that is stopped stands for one that gets no CPU.
     let script = "kill -STOP $PPID; ./grows deep; ./waits long 100; kill -CONT $PPID";
     let (samples, _) = record(&workshop, &format!("--profile off-cpu,memory -- sh -c '{script}'"));
