@@ -2,7 +2,8 @@
 
 use super::NameCollector;
 use super::collector::is_mangled;
-use super::inflate::{inflate, inflated_size};
+use super::inflate::inflate;
+use super::outline::Outline;
 use super::symbol_index::{self, SymbolIndex};
 use super::symbols::{Symbols, Table};
 use crate::binary::Stamp;
@@ -12,18 +13,12 @@ use crate::runtime::go::GoTable;
 use blazesym::symbolize::source::{self, Source as Origin};
 use blazesym::symbolize::{CodeInfo, Input, Sym, Symbolizer};
 use object::Object;
-use object::elf::{PT_GNU_EH_FRAME, SHT_DYNSYM, SHT_SYMTAB, SectionType};
+use object::elf::PT_GNU_EH_FRAME;
 use std::cell::OnceCell;
 use std::fs::File;
 use std::ops::Range;
 
-/// With more compressed DWARF than this, a file gets no lines.
-const MAX_INFLATED: u64 = 128 << 20;
-
 const WORTH_A_COPY: u64 = 256 << 10;
-
-/// The kinds of the tables, in the file with the most names and in the one that runs.
-const TABLES: [SectionType; 2] = [SHT_SYMTAB, SHT_DYNSYM];
 
 /// A table is sorted when it is needed for the second time.
 #[derive(Default)]
@@ -38,14 +33,17 @@ pub struct ElfNames {
     supplement: Option<Source>,
     /// A copy of the DWARF that needs no inflating.
     inflated: Option<Source>,
-    symbolizer: Option<Symbolizer>,
+    outline: Option<Outline>,
+    symbolizer: OnceCell<Symbolizer>,
     /// The scratch file, and what is in it of each table.
     sorted: Option<(File, [Sorting; 2])>,
 }
 
 impl ElfNames {
     pub fn new(main: Source) -> Self {
-        Self { main, debug: None, supplement: None, inflated: None, symbolizer: None, sorted: None }
+        let outline = Outline::new(&main.data, &main.data);
+        let (debug, supplement, inflated, symbolizer, sorted) = Default::default();
+        Self { main, debug, supplement, inflated, outline, symbolizer, sorted }
     }
 
     /// The file with the most names.
@@ -54,11 +52,11 @@ impl ElfNames {
     }
 
     pub fn is_parsed(&self) -> bool {
-        self.symbolizer.is_some()
+        self.symbolizer.get().is_some()
     }
 
     pub fn forget_parsed(&mut self) {
-        self.symbolizer = None;
+        self.symbolizer.take();
     }
 
     /// Takes the file if it has the same build ID or, where there is none, the linked checksum.
@@ -79,7 +77,9 @@ impl ElfNames {
             },
         );
         if matches {
-            (self.symbolizer, self.supplement, self.debug) = (None, None, Some(offered));
+            self.forget_parsed();
+            self.outline = Outline::new(&self.main.data, &offered.data);
+            (self.supplement, self.debug) = (None, Some(offered));
         }
         matches
     }
@@ -89,26 +89,24 @@ impl ElfNames {
         // A table that is empty still has its end mark.
         let is_filled = |table: Option<Placed>| table.is_some_and(|table| table.bytes.len() > 4);
         let has_section = |name| is_filled(main.section(name));
-        let is_go = GoTable::find(&main).is_some();
+        let outline @ &Outline { is_go, has_dwarf, .. } = self.outline.as_ref()?;
         let has_tables = [".eh_frame", ".debug_frame"].into_iter().any(has_section);
         Some(Contents {
             is_native: main.is_native(),
             is_go,
             has_rules: is_go || has_tables || is_filled(main.segment(PT_GNU_EH_FRAME)),
             has_symbols: best.file.symbols().next().is_some() || has_section(".gnu_debugdata"),
-            has_dwarf: best.has_dwarf(),
-            dwarf_fits: inflated_size(&best) <= MAX_INFLATED,
+            has_dwarf,
+            dwarf_fits: outline.dwarf_fits(),
         })
     }
 
     pub fn wants(&self) -> Wants {
-        let size = Elf::parse(&self.best().data).map_or(0, |elf| inflated_size(&elf));
-        let scratch = self.inflated.is_none() && (WORTH_A_COPY..=MAX_INFLATED).contains(&size);
-        let is_large = |(source, kind): (&Source, SectionType)| {
-            let table = Elf::parse(&source.data).and_then(|elf| Table::find(source, &elf, kind));
-            table.is_some_and(|table| symbol_index::WORTHWHILE.contains(&table.count()))
-        };
-        let index = [self.best(), &self.main].into_iter().zip(TABLES).any(is_large);
+        let is_worth_a_copy =
+            |outline: &Outline| outline.inflated_size >= WORTH_A_COPY && outline.dwarf_fits();
+        let scratch = self.inflated.is_none() && self.outline.as_ref().is_some_and(is_worth_a_copy);
+        let mut tables = self.outline.iter().flat_map(|outline| &outline.tables).flatten();
+        let index = tables.any(|table| symbol_index::WORTHWHILE.contains(&table.count()));
         Wants { supplement: self.wanted_supplement(), scratch, index }
     }
 
@@ -119,7 +117,8 @@ impl ElfNames {
     /// If the copy fails, as on a full disk, the DWARF is inflated on the heap.
     pub fn offer_scratch(&mut self, scratch: File) {
         let copied = Elf::parse(&self.best().data).and_then(|elf| inflate(&elf, &scratch));
-        (self.symbolizer, self.inflated) = (None, copied.and_then(|()| Source::new(scratch)));
+        self.forget_parsed();
+        self.inflated = copied.and_then(|()| Source::new(scratch));
     }
 
     fn wanted_supplement(&self) -> Option<(Vec<u8>, Vec<u8>)> {
@@ -132,69 +131,55 @@ impl ElfNames {
         let id = Elf::parse(&offered.data).and_then(|elf| elf.build_id());
         let matches = self.wanted_supplement().is_some_and(|(_, wanted)| id == Some(&wanted));
         if matches {
-            (self.symbolizer, self.supplement) = (None, Some(offered));
+            self.forget_parsed();
+            self.supplement = Some(offered);
         }
         matches
     }
 
     /// `None` if the file no longer has this stamp.
-    pub fn name_all(&mut self, addresses: &[u64], detail: Detail, stamp: Stamp) -> Option<Named> {
-        let symbolizer = self.symbolizer.take().unwrap_or_else(|| {
-            let builder = Symbolizer::builder().enable_auto_reload(false).enable_demangling(false);
-            builder.set_debug_dirs(Some(self.supplement.as_ref().map(Source::path))).build()
-        });
+    pub fn name_all(&self, addresses: &[u64], detail: Detail, stamp: Stamp) -> Option<Named> {
         let mut ascending = addresses.to_vec();
         ascending.sort_unstable();
         ascending.dedup();
-        let named = self.main.while_unchanged(stamp, || {
-            self.lookup(&symbolizer, detail, &ascending)
-                .map(|lookup| lookup.name_all(addresses))
-                .unwrap_or_default()
-        });
-        self.symbolizer = Some(symbolizer);
-        named
+        self.main.while_unchanged(stamp, || {
+            let lookup = self.lookup(detail, &ascending);
+            lookup.map(|lookup| lookup.name_all(addresses)).unwrap_or_default()
+        })
     }
 
-    fn lookup<'a>(
-        &'a self,
-        symbolizer: &'a Symbolizer,
-        detail: Detail,
-        addresses: &'a [u64],
-    ) -> Option<Lookup<'a>> {
-        let (main, best) = (Elf::parse(&self.main.data)?, Elf::parse(&self.best().data)?);
+    fn lookup<'a>(&'a self, detail: Detail, addresses: &'a [u64]) -> Option<Lookup<'a>> {
+        let outline = self.outline.as_ref()?;
         let origin = |source: &Source, debug_syms| {
             Origin::Elf(source::Elf { debug_syms, ..source::Elf::new(source.path()) })
         };
-        let with_lines =
-            detail == Detail::Lines && best.has_dwarf() && inflated_size(&best) <= MAX_INFLATED;
-        let is_unusual = !main.file.is_64() || main.section(".gnu_debugdata").is_some();
+        let with_lines = detail == Detail::Lines && outline.has_dwarf && outline.dwarf_fits();
         Some(Lookup {
-            symbolizer,
-            has_dwarf: best.has_dwarf(),
+            file: self,
+            outline,
             dwarf: with_lines.then(|| origin(self.inflated.as_ref().unwrap_or(self.best()), true)),
-            unusual_symbols: is_unusual.then(|| origin(&self.main, false)),
-            go: GoTable::find(&main),
-            code: main.code(),
-            files: [(self.best(), best), (&self.main, main)],
+            unusual_symbols: outline.is_unusual.then(|| origin(&self.main, false)),
+            go: outline.is_go.then(|| GoTable::find(&Elf::parse(&self.main.data)?)).flatten(),
             tables: Default::default(),
-            sorted: self.sorted.as_ref(),
             addresses,
+        })
+    }
+
+    fn symbolizer(&self) -> &Symbolizer {
+        self.symbolizer.get_or_init(|| {
+            let builder = Symbolizer::builder().enable_auto_reload(false).enable_demangling(false);
+            builder.set_debug_dirs(Some(self.supplement.as_ref().map(Source::path))).build()
         })
     }
 }
 
 struct Lookup<'a> {
-    symbolizer: &'a Symbolizer,
-    has_dwarf: bool,
+    file: &'a ElfNames,
+    outline: &'a Outline,
     dwarf: Option<Origin<'a>>,
-    /// MiniDebugInfo, or the tables of a 32-bit file.
     unusual_symbols: Option<Origin<'a>>,
     go: Option<GoTable<'a>>,
-    code: Vec<Placed<'a>>,
-    /// The one with the most names, and the one that runs.
-    files: [(&'a Source, Elf<'a>); 2],
     tables: [OnceCell<Option<Symbols<'a>>>; 2],
-    sorted: Option<&'a (File, [Sorting; 2])>,
     addresses: &'a [u64],
 }
 
@@ -209,10 +194,9 @@ impl<'a> Lookup<'a> {
                 .iter()
                 .for_each(|line| names.add(line.function, line.file, line.line, true));
         }
-        let found = self
-            .dwarf
-            .as_ref()
-            .map(|dwarf| self.symbolizer.symbolize_single(dwarf, Input::VirtOffset(address)));
+        let found = self.dwarf.as_ref().map(|dwarf| {
+            self.file.symbolizer().symbolize_single(dwarf, Input::VirtOffset(address))
+        });
         if let Some(Err(_)) = found {
             // Broken DWARF would be parsed again for each address.
             self.dwarf = None;
@@ -229,9 +213,9 @@ impl<'a> Lookup<'a> {
             );
         };
         let Some(Sym { name, inlined, code_info, addr, size, .. }) = found else {
-            let Some((name, extent)) = self.symbol(address) else { return };
-            add(&name, None);
-            if self.go.is_none() && !self.has_dwarf {
+            let (name, extent) = self.symbol(address);
+            name.inspect(|name| add(name, None));
+            if !self.outline.is_go && !self.outline.has_dwarf {
                 names.note_extent(extent);
             }
             return;
@@ -239,7 +223,7 @@ impl<'a> Lookup<'a> {
 
         // DWARF has only the bare name of a C++ function that is local to its file. A function in
         // several parts has neither address nor size there.
-        let symbol = (!is_mangled(&name)).then(|| Some(self.symbol(address)?.0)).flatten();
+        let symbol = (!is_mangled(&name)).then(|| self.symbol(address).0).flatten();
         let from_dwarf = !name.is_empty() && (size.is_some() || addr == 0);
         let symbol = symbol.filter(|symbol| is_mangled(symbol) || !from_dwarf);
         let name = match &symbol {
@@ -257,9 +241,9 @@ impl<'a> Lookup<'a> {
 
     fn table(&self, index: usize) -> Option<&Symbols<'a>> {
         let read = || {
-            let (source, elf) = &self.files[index];
-            let table = Table::find(source, elf, TABLES[index])?;
-            if let Some((scratch, sortings)) = self.sorted
+            let source = [self.file.best(), &self.file.main][index];
+            let table = Table { source, place: self.outline.tables[index].as_ref()? };
+            if let Some((scratch, sortings)) = &self.file.sorted
                 && let Sorting { was_scanned, index } = &sortings[index]
                 && was_scanned.set(()).is_err()
                 && let Some(index) = index.get_or_init(|| SymbolIndex::build(&table, scratch))
@@ -271,20 +255,22 @@ impl<'a> Lookup<'a> {
         self.tables[index].get_or_init(read).as_ref()
     }
 
-    /// With addresses that are sure to have the same name.
-    fn symbol(&self, address: u64) -> Option<(String, Range<u64>)> {
-        let in_table = |index| self.table(index)?.name(address, &self.code);
+    /// With addresses that are sure to have the same name, or none as well.
+    fn symbol(&self, address: u64) -> (Option<String>, Range<u64>) {
+        let code = self.outline.code.iter().find(|code| code.contains(&address)).unwrap_or(&(0..0));
+        let mut extent = code.clone();
+        let mut in_table = |index| {
+            let (name, same) = self.table(index)?.name(address, code).unwrap_or_default();
+            extent = extent.start.max(same.start)..extent.end.min(same.end);
+            name
+        };
         let unusual = || {
             let origin = self.unusual_symbols.as_ref()?;
-            let found = self.symbolizer.symbolize_single(origin, Input::VirtOffset(address));
+            let found = self.file.symbolizer().symbolize_single(origin, Input::VirtOffset(address));
             let symbol = found.ok()?.into_sym()?;
-            (symbol.size.is_some() || symbol.addr == address)
-                .then(|| (symbol.name.into_owned(), 0..0))
+            (symbol.size.is_some() || symbol.addr == address).then(|| symbol.name.into_owned())
         };
-        // The other sources may name other parts of an exported function.
-        let is_last_resort = self.table(0).is_some() || self.unusual_symbols.is_some();
-        let exported =
-            || in_table(1).map(|(name, extent)| (name, if is_last_resort { 0..0 } else { extent }));
-        in_table(0).or_else(unusual).or_else(exported).filter(|(name, _)| !name.is_empty())
+        let name = in_table(0).or_else(unusual).or_else(|| in_table(1));
+        (name.filter(|name| !name.is_empty()), if self.outline.is_unusual { 0..0 } else { extent })
     }
 }

@@ -8,6 +8,7 @@ mod examine;
 mod inflate;
 mod name_client;
 mod names;
+mod outline;
 mod perf_map;
 mod profile;
 mod symbol_index;

@@ -4,7 +4,7 @@
 //! mapping would cost a page fault for each name.
 
 use super::symbol_index::SymbolIndex;
-use crate::binary::elf::{Elf, Placed};
+use crate::binary::elf::Elf;
 use crate::reader::Source;
 use bytemuck::{Pod, Zeroable};
 use object::elf::{SHN_UNDEF, STB_LOCAL, STT_FUNC, STT_GNU_IFUNC, STT_OBJECT, SectionType, Sym64};
@@ -14,7 +14,7 @@ use std::fs::File;
 use std::ops::Range;
 
 /// So many entries are read at a time.
-const PIECE: usize = 2048;
+const PIECE: u64 = 2048;
 const ENTRY: usize = size_of::<Sym64<LittleEndian>>();
 const MAX_PLACES: u64 = 1 << 15;
 const MAX_NAME: usize = 64 << 10;
@@ -49,31 +49,40 @@ impl Symbol {
 }
 
 /// Where a table and its names are in a file.
-pub struct Table<'a> {
-    source: &'a Source,
+pub struct TablePlace {
     entries: Range<u64>,
     strings: Range<u64>,
 }
 
-impl<'a> Table<'a> {
-    pub fn find(source: &'a Source, elf: &Elf, kind: SectionType) -> Option<Self> {
+impl TablePlace {
+    pub fn find(elf: &Elf, kind: SectionType) -> Option<Self> {
         let object::File::Elf64(file) = &elf.file else { return None };
         let (sections, endian) = (file.elf_section_table(), Endianness::Little);
         let table = sections.iter().find(|section| section.sh_type(endian) == kind)?;
         let range = |(start, size): (u64, u64)| Some(start..start.checked_add(size)?);
         let strings = range(sections.section(table.link(endian)).ok()?.file_range(endian)?)?;
-        Some(Self { source, entries: range(table.file_range(endian)?)?, strings })
+        Some(Self { entries: range(table.file_range(endian)?)?, strings })
     }
 
     pub fn count(&self) -> u64 {
         (self.entries.end - self.entries.start) / ENTRY as u64
     }
+}
 
+#[derive(Clone, Copy)]
+pub struct Table<'a> {
+    pub source: &'a Source,
+    pub place: &'a TablePlace,
+}
+
+impl Table<'_> {
     /// Returns whether it has local functions.
     pub fn scan(&self, mut each: impl FnMut(&Sym64<LittleEndian>)) -> Option<bool> {
-        let (mut buffer, mut has_local_functions) = (vec![0; PIECE * ENTRY], false);
-        for offset in self.entries.clone().step_by(buffer.len()) {
-            let length = buffer.len().min((self.entries.end - offset) as usize);
+        let entries = &self.place.entries;
+        let mut buffer = vec![0; self.place.count().clamp(1, PIECE) as usize * ENTRY];
+        let mut has_local_functions = false;
+        for offset in entries.clone().step_by(buffer.len()) {
+            let length = buffer.len().min((entries.end - offset) as usize);
             let bytes = self.source.read_at(&mut buffer[..length], offset)?;
             for entry in object::slice_from_all_bytes::<Sym64<_>>(bytes).ok()? {
                 let is_function = matches!(entry.st_type(), STT_FUNC | STT_GNU_IFUNC);
@@ -85,9 +94,9 @@ impl<'a> Table<'a> {
     }
 
     fn text(&self, symbol: Symbol) -> Option<String> {
-        let offset = self.strings.start.checked_add(symbol.name().into())?;
-        let room = self.strings.end.checked_sub(offset)? as usize;
-        [512, MAX_NAME].into_iter().find_map(|length| {
+        let offset = self.place.strings.start.checked_add(symbol.name().into())?;
+        let room = self.place.strings.end.checked_sub(offset)? as usize;
+        [256, 2048, MAX_NAME].into_iter().find_map(|length| {
             let mut buffer = vec![0; length.min(room)];
             let text =
                 std::ffi::CStr::from_bytes_until_nul(self.source.read_at(&mut buffer, offset)?);
@@ -103,31 +112,36 @@ pub struct Symbols<'a> {
 }
 
 enum Found<'a> {
-    /// For each address, the symbol that starts last before it.
-    Scanned(&'a [u64], Vec<Symbol>),
+    /// For each address, the symbol that starts last before it, and the start of the next.
+    Scanned(&'a [u64], Vec<(Symbol, u64)>),
     Indexed(&'a SymbolIndex, &'a File),
 }
 
 impl<'a> Symbols<'a> {
     /// The addresses ascend.
     pub fn scan(table: Table<'a>, addresses: &'a [u64]) -> Option<Self> {
-        let mut nearest = vec![Symbol::default(); addresses.len()];
+        // Of the symbols up to each address, and of those behind all: the last, and where the first starts.
+        let mut ends = vec![(Symbol::default(), u64::MAX); addresses.len() + 1];
         // Finer places take longer to make, and spare more symbols a search.
-        let places = Places::new(addresses, (table.count() / 8).min(MAX_PLACES));
+        let places = Places::new(addresses, (table.place.count() / 8).min(MAX_PLACES));
         let has_local_functions = table.scan(|entry| {
             let start = entry.st_value.get(LittleEndian);
+            let (last, first) = &mut ends[places.first_from(start)];
             // The test that nearly always fails comes first.
-            if let Some(nearest) = nearest.get_mut(places.first_from(start))
-                && start >= nearest.start()
+            if (start >= last.start() || start < *first)
                 && let Some(symbol) = Symbol::of(entry)
             {
-                *nearest = symbol.max(*nearest);
+                (*last, *first) = (symbol.max(*last), start.min(*first));
             }
         })?;
-        for index in 1..addresses.len() {
-            nearest[index] = nearest[index].max(nearest[index - 1]);
+        for index in 1..ends.len() {
+            ends[index].0 = ends[index].0.max(ends[index - 1].0);
         }
-        Some(Self { table, found: Found::Scanned(addresses, nearest), has_local_functions })
+        let mut next = u64::MAX;
+        for (_, first) in ends.iter_mut().rev() {
+            next = next.min(std::mem::replace(first, next));
+        }
+        Some(Self { table, found: Found::Scanned(addresses, ends), has_local_functions })
     }
 
     pub fn indexed(table: Table<'a>, index: &'a SymbolIndex, scratch: &'a File) -> Self {
@@ -135,25 +149,26 @@ impl<'a> Symbols<'a> {
         Self { table, found: Found::Indexed(index, scratch), has_local_functions }
     }
 
-    /// With addresses that are sure to have the same name. `code` are the executable sections.
-    pub fn name(&self, address: u64, code: &[Placed]) -> Option<(String, Range<u64>)> {
+    /// With addresses that are sure to get the same answer. `code` is the section of the address.
+    pub fn name(&self, address: u64, code: &Range<u64>) -> Option<(Option<String>, Range<u64>)> {
         let (symbol, next) = match &self.found {
             Found::Scanned(addresses, nearest) => {
-                (nearest[addresses.binary_search(&address).ok()?], 0)
+                nearest[addresses.binary_search(&address).ok()?]
             }
             Found::Indexed(index, scratch) => index.nearest(scratch, address)?,
         };
-        let (start, size) = (symbol.start(), symbol.size());
-        // A symbol with no size goes on up to the next. But that may have been stripped, and the
-        // PLT behind `_init` never had one.
-        let holds_both =
-            |code: &Placed| [start, address].iter().all(|a| code.addresses().contains(a));
-        let goes_on =
-            || start == address || (self.has_local_functions && code.iter().any(holds_both));
-        if symbol.name() == 0 || !(address.checked_sub(start)? < size || size == 0 && goes_on()) {
-            return None;
-        }
-        Some((self.table.text(symbol)?, start..start.saturating_add(size).min(next)))
+        let start = symbol.start();
+        let end = match symbol.size() {
+            _ if symbol.name() == 0 => start,
+            // A symbol with no size goes on up to the next. But that may have been stripped, and the
+            // PLT behind `_init` never had one.
+            0 if self.has_local_functions && code.contains(&start) => code.end,
+            size => start.saturating_add(size.max(1)),
+        };
+        Some(match address.checked_sub(start)? < end - start {
+            true => (Some(self.table.text(symbol)?), start..end.min(next)),
+            false => (None, end..next),
+        })
     }
 }
 
