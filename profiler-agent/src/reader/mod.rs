@@ -13,7 +13,9 @@ mod sandbox;
 
 pub use child::{Child, pids};
 pub use mapped::Source;
-pub use name_server::{Contents, Detail, NameReply, NameRequest, Named, NamedFunction, Wants};
+pub use name_server::{
+    Contents, Detail, KEEP_PARSED, NameReply, NameRequest, Named, NamedFunction, Wants,
+};
 pub use rule_client::{Opened, RuleClient};
 
 use anyhow::Result;

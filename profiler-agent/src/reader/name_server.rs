@@ -2,15 +2,16 @@
 
 use super::{Channel, Source, pages};
 use crate::binary::{Description, Stamp, elf};
+use crate::memory;
 use crate::symbolize::{ElfNames, NameCollector, PerfMap};
-use crate::{clock, memory};
 use anyhow::Result;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use std::fs::File;
+use std::time::{Duration, Instant};
 
 /// What has been parsed of a file is dropped when it has had no new addresses for this long.
-const IDLE: u64 = 25 * clock::SECOND;
+pub const KEEP_PARSED: Duration = Duration::from_secs(25);
 
 /// The most first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -93,7 +94,7 @@ pub struct NamedFunction {
 struct Opened {
     names: ElfNames,
     stamp: Stamp,
-    last_use: u64,
+    last_use: Instant,
 }
 
 #[derive(Default)]
@@ -117,7 +118,7 @@ pub fn serve(mut channel: Channel, max_heap: usize) -> Result<()> {
 impl Server {
     fn answer(&mut self, request: NameRequest, file: Option<File>) -> Option<NameReply> {
         let Self { files, perf_maps } = self;
-        let now = clock::now();
+        let now = Instant::now();
         let (id, taken) = match request {
             NameRequest::Open(id, stamp) => {
                 let names = ElfNames::new(Source::new(file?)?);
@@ -158,7 +159,7 @@ impl Server {
             NameRequest::Rest(closed) => {
                 files.retain(|id, _| !closed.contains(id));
                 perf_maps.retain(|id, _| !closed.contains(id));
-                let idle = files.values_mut().filter(|file| file.last_use + IDLE < now);
+                let idle = files.values_mut().filter(|file| file.last_use + KEEP_PARSED < now);
                 idle.for_each(|file| file.names.forget_parsed());
                 pages::rest();
                 return None;

@@ -33,9 +33,9 @@ struct FilePages {
 pub fn prepare() -> anyhow::Result<()> {
     let (maps, statm) = (File::open("/proc/self/maps")?, File::open("/proc/self/statm")?);
     let mut own = Vec::new();
-    for_read_only_files(&maps, |range| own.push(range));
+    for_mappings(&maps, |file| own.extend(file));
     PAGES.get_or_init(|| FilePages { maps, statm, own, own_resident: 0.into() });
-    release(MAX_OWN);
+    shrink();
     super::sandbox::handle(libc::SIGALRM, check as *const () as usize)
 }
 
@@ -64,30 +64,26 @@ extern "C" fn check() {
     // On a very slow machine, checks at the full rate would leave no time for the work.
     let pause = 20 * clock::now().saturating_sub(start) / 1000;
     if are_many {
-        release(MAX_OWN);
+        shrink();
     }
     if IS_WATCHING.load(Relaxed) {
         set_timer(pause.clamp(*MICROSECONDS.start(), *MICROSECONDS.end()));
     }
 }
 
-/// Gives back all that an idle reader can do without.
+/// Gives back all that an idle reader can do without. The code that comes back with its next work
+/// takes no room from that work's files.
 pub fn rest() {
     memory::release_free_heap();
-    release(0);
+    PAGES.get().inspect(|pages| pages.release());
+    memory::release_code();
 }
 
-/// The program's own code goes too if more than `most_code` bytes of files would stay.
-fn release(most_code: usize) {
+fn shrink() {
     let Some(pages) = PAGES.get() else { return };
-    for_read_only_files(&pages.maps, |range| {
-        if !pages.own.contains(&range) {
-            // SAFETY: the mapping is of a file and was never writable, so it reads the same after.
-            unsafe { madvise(range.start as _, range.len(), Advice::LinuxDontNeed) }.ok();
-        }
-    });
+    pages.release();
     let mut resident = pages.resident();
-    if resident > most_code {
+    if resident > MAX_OWN {
         memory::release_code();
         resident = pages.resident();
     }
@@ -95,6 +91,20 @@ fn release(most_code: usize) {
 }
 
 impl FilePages {
+    fn release(&self) {
+        let release = |run: Range<usize>| {
+            // SAFETY: all mappings there are of files and were never writable, so they read the same
+            // after. No other thread can put one into the gaps, which the call passes over.
+            unsafe { madvise(run.start as _, run.len(), Advice::LinuxDontNeed) }.ok();
+        };
+        let mut run = None::<Range<usize>>;
+        for_mappings(&self.maps, |file| match file.filter(|range| !self.own.contains(range)) {
+            Some(range) => run.get_or_insert(range.clone()).end = range.end,
+            None => run.take().into_iter().for_each(release),
+        });
+        run.into_iter().for_each(release);
+    }
+
     fn resident(&self) -> usize {
         let mut text = [0; 128];
         let length = rustix::io::pread(&self.statm, &mut text, 0).unwrap_or(0);
@@ -107,7 +117,8 @@ fn fields(line: &[u8]) -> impl Iterator<Item = &str> {
     line.split(|byte| *byte == b' ').map_while(|field| str::from_utf8(field).ok())
 }
 
-fn for_read_only_files(maps: &File, mut each: impl FnMut(Range<usize>)) {
+/// Only read-only files come with their addresses.
+fn for_mappings(maps: &File, mut each: impl FnMut(Option<Range<usize>>)) {
     let range = |line: &[u8]| {
         let mut fields = fields(line);
         let (start, end) = fields.next()?.split_once('-')?;
@@ -119,7 +130,7 @@ fn for_read_only_files(maps: &File, mut each: impl FnMut(Range<usize>)) {
     while let Ok(length) = rustix::io::pread(maps, &mut text, position)
         && let Some(end) = text[..length].iter().rposition(|byte| *byte == b'\n')
     {
-        text[..end].split(|byte| *byte == b'\n').filter_map(range).for_each(&mut each);
+        text[..end].split(|byte| *byte == b'\n').map(range).for_each(&mut each);
         position += end as u64 + 1;
     }
 }

@@ -18,7 +18,9 @@ use std::sync::{Arc, Weak};
 const TIMEOUT: u64 = 3 * SECOND;
 /// Few enough that sending never blocks.
 const MAX_IN_FLIGHT: usize = 64;
-const REST_INTERVAL: u64 = 4 * SECOND;
+const CLOSE_INTERVAL: u64 = 4 * SECOND;
+/// A reader rests after so long without work. To come back from that costs more than most requests.
+const IDLE: u64 = 2 * SECOND;
 /// With more files than this, the reader only keeps those that are in use.
 const MAX_IDLE_FILES: usize = 256;
 /// A file is given up once the reader has died on it this often. Once may be chance.
@@ -48,7 +50,7 @@ enum Job {
 enum Sent {
     Open(u64),
     Ask(Question),
-    Rest,
+    Chore,
 }
 
 pub struct RuleClient {
@@ -63,8 +65,8 @@ pub struct RuleClient {
     in_flight: VecDeque<Sent>,
     /// When the oldest request in flight got its turn.
     turn_began: u64,
-    last_rest: u64,
-    has_worked: bool,
+    last_close: u64,
+    rest_at: Option<u64>,
     answers: Vec<Answer>,
 }
 
@@ -86,8 +88,8 @@ impl RuleClient {
             queue: VecDeque::new(),
             in_flight: VecDeque::new(),
             turn_began: 0,
-            last_rest: 0,
-            has_worked: false,
+            last_close: 0,
+            rest_at: None,
             answers: Vec::new(),
         }
     }
@@ -221,7 +223,7 @@ impl RuleClient {
         while self.in_flight.len() < MAX_IN_FLIGHT
             && let Some(job) = self.queue.pop_front()
         {
-            self.has_worked = true;
+            self.rest_at = Some(now + IDLE);
             match job {
                 Job::Open(held, file) => {
                     let request = RuleRequest::Open(held.serial, held.stamp());
@@ -234,18 +236,24 @@ impl RuleClient {
             }
         }
 
-        if self.in_flight.is_empty() && self.last_rest + REST_INTERVAL <= now {
-            let since = std::mem::replace(&mut self.last_rest, now);
+        if !self.in_flight.is_empty() {
+            return;
+        }
+        if self.last_close + CLOSE_INTERVAL <= now {
+            let since = std::mem::replace(&mut self.last_close, now);
             let crowded = self.files.len() > MAX_IDLE_FILES;
             let unused = self.files.extract_if(|_, entry| {
                 let idle = matches!(entry.state, State::Open) && entry.last_use < since;
                 entry.file.strong_count() == 0 || (crowded && idle)
             });
             let closed: Vec<_> = unused.map(|(serial, _)| serial).collect();
-            if self.child.is_some() && (std::mem::take(&mut self.has_worked) || !closed.is_empty())
-            {
-                self.send(&RuleRequest::Rest(closed), None, Sent::Rest, now, &watch);
+            if self.child.is_some() && !closed.is_empty() {
+                self.send(&RuleRequest::Close(closed), None, Sent::Chore, now, &watch);
+                self.rest_at.get_or_insert(now);
             }
+        }
+        if self.rest_at.take_if(|time| *time <= now).is_some() && self.child.is_some() {
+            self.send(&RuleRequest::Rest, None, Sent::Chore, now, &watch);
         }
     }
 

@@ -21,8 +21,9 @@ pub enum RuleRequest {
         file: u64,
         offsets: Vec<u32>,
     },
-    /// Closes these files, and gives back what memory it can.
-    Rest(Vec<u64>),
+    Close(Vec<u64>),
+    /// Gives back what memory it can.
+    Rest,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -83,8 +84,11 @@ pub fn serve(mut channel: Channel) -> Result<()> {
                     files.get(&file).and_then(|file| file.read(make)).unwrap_or_default(),
                 )
             }
-            RuleRequest::Rest(closed) => {
+            RuleRequest::Close(closed) => {
                 files.retain(|serial, _| !closed.contains(serial));
+                RuleReply::Done
+            }
+            RuleRequest::Rest => {
                 pages::rest();
                 RuleReply::Done
             }

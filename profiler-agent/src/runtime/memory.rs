@@ -37,6 +37,8 @@ impl Blocks {
             self.indexes.clear();
         }
         let index = self.contents.len();
+        // To grow would copy them.
+        self.contents.reserve_exact(MAX_BLOCKS - index);
         let block = self.contents.push_mut([0; _]);
         file.read_exact_at(block, start).ok()?;
         self.indexes.insert(start, index);

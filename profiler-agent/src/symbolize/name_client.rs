@@ -6,7 +6,7 @@ use super::perf_map::Jit;
 use crate::binary::{Binary, OpenFile};
 use crate::expendable::Expendable;
 use crate::limits::Setback;
-use crate::reader::{Child, Detail, NameReply, NameRequest, Named, Orders, Role};
+use crate::reader::{Child, Detail, KEEP_PARSED, NameReply, NameRequest, Named, Orders, Role};
 use foldhash::HashMap;
 use rustix::fs::{Mode, OFlags};
 use std::ffi::OsStr;
@@ -46,15 +46,18 @@ pub struct NameClient {
     debuginfod: Option<Debuginfod>,
     open: HashMap<u32, Holder>,
     penalties: HashMap<u32, (Detail, Instant)>,
+    /// Until then, the reader may hold what it has parsed.
+    busy_until: Option<Instant>,
 }
 
 impl NameClient {
     pub fn new(max_heap: usize, expendable: Expendable, sources: DebugSources) -> Self {
         let DebugSources { mut folders, debuginfod } = sources;
         folders.extend(debuginfod.as_ref().map(|debuginfod| debuginfod.folder().into()));
-        let (folders, (open, penalties)) = (DebugFolders::new(folders), Default::default());
+        let (folders, (open, penalties, busy_until)) =
+            (DebugFolders::new(folders), Default::default());
         let orders = Orders { role: Role::Names, max_heap };
-        Self { child: None, orders, expendable, folders, debuginfod, open, penalties }
+        Self { child: None, orders, expendable, folders, debuginfod, open, penalties, busy_until }
     }
 
     /// The binaries whose debug files have been downloaded, and that can be named better now.
@@ -219,6 +222,9 @@ impl NameClient {
         let reply = sent.and_then(|mut child| Ok((child.channel.receive()?, child)));
         let (reply, child) = reply.inspect_err(|_| self.open.clear())?;
         self.child = Some(child);
+        if !matches!(request, NameRequest::Rest(_)) {
+            self.busy_until = Some(Instant::now() + KEEP_PARSED);
+        }
         Ok(reply)
     }
 
@@ -230,7 +236,9 @@ impl NameClient {
             Holder::Jit(jit) => jit.strong_count() == 0,
         });
         let closed: Vec<_> = unused.map(|(id, _)| id).collect();
-        if self.child.is_some() && !(self.open.is_empty() && closed.is_empty()) {
+        let holds_memory = self.busy_until.is_some();
+        self.busy_until.take_if(|time| *time < Instant::now());
+        if self.child.is_some() && (holds_memory || !closed.is_empty()) {
             self.call(&NameRequest::Rest(closed), None).ok();
         }
     }

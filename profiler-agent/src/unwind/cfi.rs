@@ -4,10 +4,12 @@ use super::Rows;
 use crate::arch::cfi::{Translator, VENDOR};
 use crate::binary::elf::{Elf, Placed};
 use gimli::{
-    BaseAddresses, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, LittleEndian,
-    UnwindContext, UnwindSection,
+    BaseAddresses, CieOrFde, CommonInformationEntry, DebugFrame, EhFrame, EhFrameHdr, EndianSlice,
+    LittleEndian, UnwindContext, UnwindOffset, UnwindSection,
 };
 use profiler_common::rule::Rule;
+use profiler_common::tables::spread;
+use std::cell::RefCell;
 use std::ops::Range;
 
 pub type Bytes<'a> = EndianSlice<'a, LittleEndian>;
@@ -15,6 +17,7 @@ type Entry<'a> = gimli::FrameDescriptionEntry<Bytes<'a>>;
 
 /// Version 1, with a 4-byte pointer and count, and 4-byte entries relative to the header.
 const USUAL_HEADER: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
+const RECENT: usize = 8;
 
 /// The start address and section offset of each function's entry, by address.
 enum Index<'a> {
@@ -55,6 +58,8 @@ pub struct Cfi<'a, Section> {
     section: Section,
     bases: BaseAddresses,
     index: Index<'a>,
+    /// The few entries that those of most functions refer to.
+    recent: RefCell<[Option<CommonInformationEntry<Bytes<'a>>>; RECENT]>,
 }
 
 pub type EhCfi<'a> = Cfi<'a, EhFrame<Bytes<'a>>>;
@@ -79,7 +84,7 @@ impl<'a> EhCfi<'a> {
             Some(Index::Linked { table, header: header.address, section: frames.address })
         });
         let index = linked.unwrap_or_else(|| build_index(&section, &bases));
-        Some(Self { section, bases, index })
+        Some(Self { section, bases, index, recent: <_>::default() })
     }
 }
 
@@ -109,7 +114,7 @@ impl<'a> DebugCfi<'a> {
     pub fn new(bytes: &'a [u8]) -> Self {
         let (mut section, bases) = (DebugFrame::new(bytes, LittleEndian), BaseAddresses::default());
         section.set_vendor(VENDOR);
-        Self { index: build_index(&section, &bases), section, bases }
+        Self { index: build_index(&section, &bases), section, bases, recent: <_>::default() }
     }
 }
 
@@ -132,8 +137,15 @@ fn build_index<'a, S: UnwindSection<Bytes<'a>>>(section: &S, bases: &BaseAddress
 
 impl<'a, S: UnwindSection<Bytes<'a>>> Cfi<'a, S> {
     fn entry(&self, index: usize) -> Option<Entry<'a>> {
-        let offset = self.index.get(index)?.1.into();
-        self.section.fde_from_offset(&self.bases, offset, S::cie_from_offset).ok()
+        let common = |section: &S, bases: &BaseAddresses, offset: S::Offset| {
+            let at = UnwindOffset::into(offset);
+            let place = &mut self.recent.borrow_mut()[spread(at as u64, RECENT)];
+            if let Some(common) = place.as_ref().filter(|common| common.offset() == at) {
+                return Ok(common.clone());
+            }
+            Ok(place.insert(section.cie_from_offset(bases, offset)?).clone())
+        };
+        self.section.fde_from_offset(&self.bases, self.index.get(index)?.1.into(), common).ok()
     }
 
     /// The addresses between the described functions around an undescribed one.
