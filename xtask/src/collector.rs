@@ -13,8 +13,9 @@ pub fn build(sh: &Shell) -> Result<PathBuf> {
     let collector = folder.join("dist/otelcol");
     if !collector.exists() {
         let go = tools::go(sh)?;
+        // Without optimisation, it is built in two thirds of the time.
         let manifest = format!(
-            "dist: {{name: otelcol, output_path: ./dist, go: {go:?}}}\n\
+            "dist: {{name: otelcol, output_path: ./dist, go: {go:?}, debug_compilation: true}}\n\
              receivers: [{{gomod: {MODULES}/receiver/otlpreceiver {RELEASE}}}]\n\
              exporters: [{{gomod: {MODULES}/exporter/otlpexporter {RELEASE}}}]\n"
         );

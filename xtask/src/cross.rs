@@ -56,12 +56,9 @@ pub fn static_build<'a>(
     Ok(cargo.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")))
 }
 
-/// The agent for the guests: only its own code is optimised. clippy compiles it, so that one build
-/// serves both the lint and the tests.
+/// The agent for the guests. clippy compiles it, so that one build serves both the lint and the tests.
 pub fn build_test_agent(sh: &Shell) -> Result<PathBuf> {
     let cargo = cmd!(sh, "cargo build {CHECKED_BUILD...} --bin profiler-agent")
-        .args(["--config", "profile.checked.package.profiler-agent.opt-level=2"])
-        .env("CARGO_PROFILE_CHECKED_OPT_LEVEL", "0")
         .env("RUSTC_WORKSPACE_WRAPPER", "clippy-driver")
         .env("CLIPPY_ARGS", "-Dwarnings");
     static_build(sh, cargo, Architecture::Arm64, Vec::new())?.run()?;

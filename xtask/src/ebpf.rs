@@ -114,7 +114,7 @@ fn linker(sh: &Shell, sysroot: &Path) -> Result<PathBuf> {
         let llvm = llvm.context("the compiler has no shared LLVM")?;
         sh.create_dir(root.join("lib"))?;
         cmd!(sh, "ln -sf {llvm} {root}/lib/libLLVM.so").run()?;
-        cmd!(sh, "cargo install bpf-linker@{LINKER} --locked --root {root}")
+        cmd!(sh, "cargo install bpf-linker@{LINKER} --locked --debug --root {root}")
             .env("LLVM_PREFIX", &root)
             .env("RUSTFLAGS", format!("-Clink-arg=-Wl,-rpath,{}", libraries.display()))
             .run()?;

@@ -147,16 +147,16 @@ fn share(milliseconds: f64) -> f64 {
 fn past_the_cpu_limit_lines_go_and_then_the_frequency_and_both_return() {
     let workshop = Workshop::compile("maze");
     let watched =
-        Watched::start(&format!("--frequency=1999 --interval=1s --cpu-limit={}", share(10.0)));
+        Watched::start(&format!("--frequency=4999 --interval=1s --cpu-limit={}", share(25.0)));
     let workload = Running::start(&mut workshop.command("exec ./maze 900"));
-    watched.agent.wait_for("sampling at 1999 Hz, without lines");
+    watched.agent.wait_for("sampling at 4999 Hz, without lines");
     wait_for("a lower frequency", || {
         watched.agent.stderr().matches("without lines").nth(1).map(drop)
     });
     workload.let_run(4.0);
     workload.signal(Signal::STOP);
     let used = workload.cpu_time();
-    watched.agent.wait_for("sampling at 1999 Hz, with lines");
+    watched.agent.wait_for("sampling at 4999 Hz, with lines");
 
     let requests = watched.receiver.requests();
     let period = |request| otlp::profiles(request).next().unwrap().period as f64 / 1e9;
@@ -165,7 +165,7 @@ fn past_the_cpu_limit_lines_go_and_then_the_frequency_and_both_return() {
         let own = samples.iter().filter(|sample| sample.resource["service.name"] == "maze");
         otlp::count(own) as f64 * period(request)
     };
-    assert!(requests.iter().any(|request| period(request) > 2.0 / 1999.0));
+    assert!(requests.iter().any(|request| period(request) > 2.0 / 4999.0));
     let told: f64 = requests.iter().map(time).sum();
     assert!((told / used - 1.0).abs() < 0.1, "{told} s of {used}");
 }
