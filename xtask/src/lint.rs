@@ -1,15 +1,20 @@
 //! Runs each language's formatter and linter.
 
-use crate::{ebpf, tools};
+use crate::{CHECKED_BUILD, ebpf, tools};
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
 const SCRIPT_TOOLS: [&str; 4] =
     ["typescript@7.1.2", "eslint@10.17.0", "@eslint/js@10.0.1", "prettier@3.10.3"];
 
-pub fn all(sh: &Shell) -> Result<()> {
+/// It reuses the macros and the C code of the build for the tests, and waits while that runs.
+pub fn clippy(sh: &Shell) -> Result<()> {
+    cmd!(sh, "cargo clippy {CHECKED_BUILD...} --all-targets -- -D warnings").run()?;
+    Ok(cmd!(sh, "cargo clippy --locked --package xtask --all-targets -- -D warnings").run()?)
+}
+
+pub fn others(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo fmt --all --check").run()?;
-    cmd!(sh, "cargo clippy --locked --workspace --all-targets -- -D warnings").run()?;
     ebpf::lint(sh)?;
     scripts(sh)?;
 

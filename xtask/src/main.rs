@@ -39,6 +39,8 @@ enum Task {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         filters: Vec<String>,
     },
+    /// Only install what the tests need
+    InstallForTests,
     /// Only compile the tests, which installs nothing
     BuildTests,
     /// Boot Debian's kernels for x86-64 and arm64 in QEMU, and check the stacks on each
@@ -117,6 +119,7 @@ fn perform() -> Result<()> {
             Err(tools::as_root(agent, &["PROFILER_", "OTEL_"]).args(arguments).exec().into())
         }
         Task::Test { filters } => test(&sh, &filters),
+        Task::InstallForTests => install_for_tests(&sh),
         Task::BuildTests => build_tests(&sh),
         Task::Vm { filters } => vm(&sh, &filters),
         Task::Soak { arguments } => run_test_program(&sh, "soak", &arguments),
@@ -129,9 +132,11 @@ fn perform() -> Result<()> {
         Task::Cluster { parts, source } => cluster::run(&sh, &parts, &source),
         Task::Offsets => runtimes::offsets(&sh, false),
         Task::Manifest => chart::write_manifest(&sh),
-        Task::Lint => [lint::all, runtimes::lint, cross::lint, chart::lint, dist::lint]
-            .iter()
-            .try_for_each(|run| run(&sh)),
+        Task::Lint => {
+            [lint::others, runtimes::lint, chart::lint, dist::lint, lint::clippy, cross::lint]
+                .iter()
+                .try_for_each(|run| run(&sh))
+        }
     }
 }
 
@@ -149,9 +154,8 @@ fn build_agent(sh: &Shell, profile: &str) -> Result<PathBuf> {
 }
 
 fn test(sh: &Shell, filters: &[String]) -> Result<()> {
-    prepare_tests(sh)?;
-    sh.set_var("TEST_COLLECTOR", collector::build(sh)?);
-    tools::install_control_plane(sh)?;
+    install_for_tests(sh)?;
+    build_tests(sh)?;
     if filters.iter().any(|word| word.ends_with("-ignored")) {
         runtimes::install_for_slow_tests(sh)?;
     }
@@ -166,21 +170,26 @@ fn test(sh: &Shell, filters: &[String]) -> Result<()> {
     Ok(deployment?)
 }
 
+fn install_for_tests(sh: &Shell) -> Result<()> {
+    install_for_guests(sh)?;
+    sh.set_var("TEST_COLLECTOR", collector::build(sh)?);
+    tools::install_control_plane(sh)
+}
+
+fn install_for_guests(sh: &Shell) -> Result<()> {
+    tools::install_test_packages(sh)?;
+    guests::provide_kernels(sh)
+}
+
 fn build_tests(sh: &Shell) -> Result<()> {
+    sh.set_var("TEST_AGENT", target_directory().join("checked/profiler-agent"));
     Ok(cmd!(sh, "cargo build {CHECKED_BUILD...} --quiet --bins --tests").run()?)
 }
 
 fn vm(sh: &Shell, filters: &[String]) -> Result<()> {
-    prepare_tests(sh)?;
-    Ok(tests(sh, "--test vm", 1, &with_arm64(sh, filters)?).arg("--nocapture").run()?)
-}
-
-fn prepare_tests(sh: &Shell) -> Result<()> {
-    tools::install_test_packages(sh)?;
-    guests::provide_kernels(sh)?;
+    install_for_guests(sh)?;
     build_tests(sh)?;
-    sh.set_var("TEST_AGENT", target_directory().join("checked/profiler-agent"));
-    Ok(())
+    Ok(tests(sh, "--test vm", 1, &with_arm64(sh, filters)?).arg("--nocapture").run()?)
 }
 
 /// The build for arm64 takes minutes, which a run of a few other tests should not wait for. Returns
