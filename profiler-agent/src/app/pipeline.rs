@@ -9,7 +9,7 @@ use crate::cli::reload::Reloader;
 use crate::engine::Engine;
 use crate::expendable::Expendable;
 use crate::export::Sink;
-use crate::limits::{Budget, Governor};
+use crate::limits::{Budget, Governor, usage};
 use crate::process::{Filter, PodWatch, Pods};
 use crate::profile::Schedule;
 use crate::sampler::{self, Sampler, Selection};
@@ -123,7 +123,8 @@ impl Started {
         let mut governor = None;
         if let Some(Daemon { interval, tuning, config, .. }) = daemon {
             schedule.interval = Some(interval.as_nanos() as u64);
-            governor = Some(Governor::new(tuning.cpu_limit, sampler.sizes.cpus, &schedule));
+            let cpus = sampler.sizes.cpus;
+            governor = Some(Governor::new(tuning.cpu_limit, cpus, &schedule, usage::cpu_time()));
             if let Some(path) = config {
                 let mailbox = mailbox.clone();
                 Reloader { path, tuning, watches_pods, ledger: ledger.clone() }

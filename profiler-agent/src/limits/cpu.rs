@@ -4,7 +4,7 @@ use crate::clock::SECOND;
 use crate::profile::Schedule;
 use std::fmt;
 
-/// So long a stretch of the limit can be saved up, for the start and for bursts.
+/// So long a stretch of the limit can be saved up, for the first names and for bursts.
 const SAVINGS: f64 = 20.0 * SECOND as f64;
 /// Changes aim at this share of the limit.
 const AIM: f64 = 0.7;
@@ -44,8 +44,9 @@ pub struct Governor {
 }
 
 impl Governor {
-    /// Names and export cost once a window, so a review looks at about one.
-    pub fn new(limit: CpuLimit, cpus: usize, schedule: &Schedule) -> Self {
+    /// Names and export cost once a window, so a review looks at about one. What has been `used` to load
+    /// the program does not count, as nothing that is shed would make it less.
+    pub fn new(limit: CpuLimit, cpus: usize, schedule: &Schedule, used: u64) -> Self {
         let Schedule { start, interval, frequency, .. } = *schedule;
         let allowed = limit.percent / 100.0 * cpus as f64;
         Self {
@@ -55,7 +56,7 @@ impl Governor {
             effort: Effort { frequency, lines: true },
             saved: allowed * SAVINGS,
             step: interval.unwrap_or(0).clamp(SECOND, 30 * SECOND),
-            last: (start, 0),
+            last: (start, used),
         }
     }
 
@@ -131,8 +132,9 @@ mod tests {
     /// The efforts in turn, when a sample costs so many microseconds, for a minute each.
     fn efforts(may_lower_frequency: bool, costs: &[u64]) -> Vec<(u32, bool)> {
         let limit = CpuLimit { percent: 1.0, may_lower_frequency };
-        let mut governor = Governor::new(limit, 1, &Schedule { frequency: 99, ..<_>::default() });
-        let (mut now, mut used) = (0, 0);
+        let (mut now, mut used) = (0, SECOND);
+        let schedule = Schedule { frequency: 99, ..<_>::default() };
+        let mut governor = Governor::new(limit, 1, &schedule, used);
         let seconds = costs.iter().flat_map(|cost| [cost; 60]);
         let changes = seconds.filter_map(|cost| {
             now += SECOND;

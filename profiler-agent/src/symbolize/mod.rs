@@ -97,15 +97,19 @@ impl Symbolizer {
     fn take_downloads(&mut self, patience: Duration) {
         let arrived = self.client.arrivals(patience);
         if !arrived.is_empty() {
-            self.names.forget(&arrived);
+            self.names.forget(|binary| arrived.contains(&binary));
         }
     }
 
     /// While `hurried` holds, addresses that are new stay unnamed.
     pub fn name<'a>(&'a mut self, window: &'a Window, hurried: impl Fn() -> bool) -> Profile<'a> {
         self.take_downloads(Duration::ZERO);
-        let lines_return = !std::mem::replace(&mut self.lines, window.effort.lines) && self.lines;
-        if self.recovery.is_due() || lines_return {
+        if !std::mem::replace(&mut self.lines, window.effort.lines) && self.lines {
+            let lacking = std::mem::take(&mut self.names.lacking_lines);
+            self.names.forget(|binary| lacking.contains(&binary));
+            self.client.close_those_without_lines();
+        }
+        if self.recovery.is_due() {
             self.client.forget_failures();
             self.names = Names::default();
             self.client.close_all();
@@ -158,6 +162,7 @@ impl Symbolizer {
             offsets.sort_unstable();
             match window.codes.get(&id).map(|code| &**code) {
                 Some(Code::Elf { binary, file }) => {
+                    self.names.lacking_lines.extend((!self.lines).then_some(id));
                     let located = offsets.iter().filter_map(|o| {
                         Some((u32::try_from(*o).ok()?, binary.facts.locate(*o)?.1))
                     });

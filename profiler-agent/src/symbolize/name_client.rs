@@ -28,7 +28,8 @@ const SCRATCH_FOLDER: &str = "/var/tmp";
 
 /// What keeps a file open in the reader.
 enum Holder {
-    File(Weak<OpenFile>),
+    /// With the detail that it was opened for.
+    File(Weak<OpenFile>, Detail),
     Jit(Weak<Jit>),
 }
 
@@ -73,6 +74,13 @@ impl NameClient {
 
     pub fn close_all(&mut self) {
         self.close(self.open.keys().copied().collect());
+    }
+
+    /// Their debug files have not been looked for.
+    pub fn close_those_without_lines(&mut self) {
+        let lacking =
+            self.open.iter().filter(|(_, of)| matches!(of, Holder::File(_, Detail::Functions)));
+        self.close(lacking.map(|(id, _)| *id).collect());
     }
 
     fn close(&mut self, mut ids: Vec<u32>) {
@@ -147,8 +155,8 @@ impl NameClient {
         file: &Arc<OpenFile>,
         detail: Detail,
     ) -> io::Result<Option<PathBuf>> {
-        if let Some(holder) = self.open.get_mut(&binary.id) {
-            *holder = Holder::File(Arc::downgrade(file));
+        if let Some(Holder::File(holder, _)) = self.open.get_mut(&binary.id) {
+            *holder = Arc::downgrade(file);
             return Ok(None);
         }
         if self.open.len() >= MAX_OPEN {
@@ -185,7 +193,7 @@ impl NameClient {
                 }
             }
         }
-        self.open.insert(binary.id, Holder::File(Arc::downgrade(file)));
+        self.open.insert(binary.id, Holder::File(Arc::downgrade(file), detail));
         Ok(debug_path)
     }
 
@@ -232,7 +240,7 @@ impl NameClient {
     pub fn rest(&mut self) {
         self.penalties.retain(|_, (_, since)| since.elapsed() < PENALTY);
         let unused = self.open.extract_if(|_, holder| match holder {
-            Holder::File(file) => file.strong_count() == 0,
+            Holder::File(file, _) => file.strong_count() == 0,
             Holder::Jit(jit) => jit.strong_count() == 0,
         });
         let closed: Vec<_> = unused.map(|(id, _)| id).collect();

@@ -3,8 +3,8 @@
 use crate::profile::SliceSet;
 use crate::reader::Named;
 use crate::runtime::SourceLine;
-use foldhash::HashMap;
 use foldhash::fast::RandomState;
+use foldhash::{HashMap, HashSet};
 use indexmap::IndexSet;
 use std::collections::BTreeMap;
 use std::collections::hash_map::Entry;
@@ -36,6 +36,8 @@ pub struct Names {
     /// For a binary and an offset, so many bytes from there on. It spares the reader most of the new
     /// addresses in a file with no DWARF.
     extents: BTreeMap<(u32, u32), (u32, u32)>,
+    /// The binaries of which some addresses were named while lines were shed.
+    pub(super) lacking_lines: HashSet<u32>,
     /// The counts of texts, functions and lines, without those that only serve one window.
     lasting: Option<[usize; 3]>,
 }
@@ -86,9 +88,9 @@ impl Names {
         self.extents.extend(named.extents.iter().filter_map(extent));
     }
 
-    pub(super) fn forget(&mut self, binaries: &[u32]) {
-        self.known.retain(|(binary, _), _| !binaries.contains(binary));
-        self.extents.retain(|(binary, _), _| !binaries.contains(binary));
+    pub(super) fn forget(&mut self, is_outdated: impl Fn(u32) -> bool) {
+        self.known.retain(|(binary, _), _| !is_outdated(*binary));
+        self.extents.retain(|(binary, _), _| !is_outdated(*binary));
     }
 
     /// What is added from now on is gone after [`Self::end_window`].

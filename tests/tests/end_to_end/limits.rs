@@ -145,7 +145,12 @@ fn share(milliseconds: f64) -> f64 {
 
 #[test]
 fn past_the_cpu_limit_lines_go_and_then_the_frequency_and_both_return() {
-    let workshop = Workshop::compile("maze");
+    // One file has its own DWARF, and the other a debug file.
+    let workshop = Workshop::build(&format!(
+        "{CC} $SRC/maze.c -o maze; {CC} -g $SRC/host.c -o host; {} -g
+        objcopy --only-keep-debug work.so work.debug; objcopy -g --add-gnu-debuglink=work.debug work.so",
+        plugin("work", 64)
+    ));
     let watched =
         Watched::start(&format!("--frequency=4999 --interval=1s --cpu-limit={}", share(25.0)));
     let workload = Running::start(&mut workshop.command("exec ./maze 900"));
@@ -153,10 +158,24 @@ fn past_the_cpu_limit_lines_go_and_then_the_frequency_and_both_return() {
     wait_for("a lower frequency", || {
         watched.agent.stderr().matches("without lines").nth(1).map(drop)
     });
-    workload.let_run(4.0);
+    let late = Running::start(&mut workshop.command("exec ./host keep 1000000 ./work.so"));
+    let late_lines = || {
+        let before = watched.receiver.count();
+        late.signal(Signal::CONT);
+        late.let_run(0.3);
+        late.signal(Signal::STOP);
+        let sample = wait_for("its samples", || {
+            all_samples(&watched.receiver.requests()[before..]).into_iter().find(|s| s.has("work"))
+        });
+        let lines = sample.locations.iter().flat_map(|location| &location.lines);
+        ["main", "work"].map(|function| lines.clone().any(|l| l.0 == function && l.2 > 0))
+    };
+    assert_eq!(late_lines(), [false; 2]);
+    workload.let_run(3.0);
     workload.signal(Signal::STOP);
     let used = workload.cpu_time();
     watched.agent.wait_for("sampling at 4999 Hz, with lines");
+    assert_eq!(late_lines(), [true; 2]);
 
     let requests = watched.receiver.requests();
     let period = |request| otlp::profiles(request).next().unwrap().period as f64 / 1e9;
