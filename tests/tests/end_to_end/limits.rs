@@ -152,7 +152,7 @@ fn past_the_cpu_limit_lines_go_and_then_the_frequency_and_both_return() {
         plugin("work", 64)
     ));
     let watched =
-        Watched::start(&format!("--frequency=4999 --interval=1s --cpu-limit={}", share(25.0)));
+        Watched::start(&format!("--frequency=4999 --interval=1s --cpu-limit={}", share(60.0)));
     let workload = Running::start(&mut workshop.command("exec ./maze 900"));
     watched.agent.wait_for("sampling at 4999 Hz, without lines");
     wait_for("a lower frequency", || {
