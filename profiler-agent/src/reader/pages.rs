@@ -11,7 +11,10 @@ use std::ops::{Range, RangeInclusive};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
-const MAX_RESIDENT: usize = 3 * MIB / 2;
+/// So much of files may be in memory. Within this, it is a share of all that is mapped, as each search
+/// in a larger file touches more pages.
+const RESIDENT: RangeInclusive<usize> = 3 * MIB / 2..=4 * MIB;
+const SHARE: usize = 96;
 /// With more of its own program than this, much of it is code of work that is over.
 const MAX_OWN: usize = 5 * MIB;
 /// Between two checks. A parser can map 4 MiB in a millisecond.
@@ -59,8 +62,7 @@ fn set_timer(microseconds: u64) {
 
 extern "C" fn check() {
     let start = clock::now();
-    let are_many =
-        PAGES.get().is_some_and(|p| p.resident() > p.own_resident.load(Relaxed) + MAX_RESIDENT);
+    let are_many = PAGES.get().is_some_and(FilePages::are_many);
     // On a very slow machine, checks at the full rate would leave no time for the work.
     let pause = 20 * clock::now().saturating_sub(start) / 1000;
     if are_many {
@@ -105,11 +107,22 @@ impl FilePages {
         run.into_iter().for_each(release);
     }
 
+    fn are_many(&self) -> bool {
+        let [mapped, resident] = self.sizes();
+        let room = (mapped / SHARE).clamp(*RESIDENT.start(), *RESIDENT.end());
+        resident > self.own_resident.load(Relaxed) + room
+    }
+
     fn resident(&self) -> usize {
+        self.sizes()[1]
+    }
+
+    /// The bytes of all mappings, and those of files that are in memory.
+    fn sizes(&self) -> [usize; 2] {
         let mut text = [0; 128];
         let length = rustix::io::pread(&self.statm, &mut text, 0).unwrap_or(0);
-        let count = fields(&text[..length]).nth(2).and_then(|count| count.parse().ok());
-        count.unwrap_or(0) * rustix::param::page_size()
+        let count = |index| fields(&text[..length]).nth(index)?.parse().ok();
+        [0, 2].map(|index| count(index).unwrap_or(0) * rustix::param::page_size())
     }
 }
 
