@@ -9,6 +9,7 @@ use crate::symbolize::Jit;
 use profiler_common::record::Sample;
 use profiler_common::rule::Rule;
 use profiler_common::tables::{CodeKey, PROCESS_MAPPINGS};
+use std::ops::Range;
 use std::sync::Arc;
 
 /// The mapping that the last frame was in, which the next is likely to be in too.
@@ -114,8 +115,10 @@ impl Knowledge {
             return Ok(Rule::UNKNOWN);
         }
         if !self.asked_stretches.contains(&key.stretch()) {
-            let new = self.tables.worth_loading(key).filter(|s| self.asked_stretches.insert(*s));
-            self.requests.questions.push(Question::Rules(file.clone(), new.collect()));
+            let Range { start, end } = place.mapping.addresses;
+            let mut new = self.tables.worth_loading(key, place.key(start).0..place.key(end - 1).0);
+            new.retain(|stretch| self.asked_stretches.insert(*stretch));
+            self.requests.questions.push(Question::Rules(file.clone(), new));
         }
         Err(Stop::Wait)
     }

@@ -14,10 +14,10 @@ use std::io;
 use std::ops::Range;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
-/// So many stretches make a group, and so many groups a region.
-const GROUP: u64 = 8;
-/// With code that has run in so many of its groups, all of a region is likely to.
-const BUSY_GROUPS: usize = 3;
+/// So many stretches count as neighbours while the tables have much room, and after that. The first misses
+/// are in hot code, most of which will run. Around later ones, little will.
+const FAR: u64 = 64;
+const NEAR: u64 = 8;
 
 /// The memory of the kernel's two table maps.
 pub struct SharedTables {
@@ -90,30 +90,22 @@ impl KernelTables {
         self.shared.tables().rule(key, |index| self.shared.chunks().get(index as usize))
     }
 
-    /// The stretch of a key that has no rule and, if code near it has run too, its neighbours: a
+    /// The stretch of a key that has no rule and, if code near it has run too, its neighbours in `code`: a
     /// miss costs much more than the rules of one more stretch, until they push out others.
-    pub fn worth_loading(&self, key: CodeKey) -> impl Iterator<Item = CodeKey> + use<> {
-        let around = |count: u64| {
-            let first = key.0 & !(count * STRETCH_SIZE - 1);
-            (0..count).map(move |index| CodeKey(first + index * STRETCH_SIZE))
-        };
-        let region: Vec<_> =
-            around(GROUP * GROUP).map(|stretch| (stretch, self.holds(stretch))).collect();
-        let has_run = |group: &[(CodeKey, bool)]| group.iter().any(|(_, is_held)| *is_held);
-        let groups = region.chunks(GROUP as usize);
-        let own =
-            groups.clone().nth((key.0 / STRETCH_SIZE / GROUP % GROUP) as usize).unwrap_or_default();
+    pub fn worth_loading(&self, key: CodeKey, code: Range<u64>) -> Vec<CodeKey> {
         let has_room = self.chunk < self.shared.chunks().len() * 3 / 4
             && self.loaded < STRETCH_BUCKETS * STRETCH_WAYS / 2;
-        let wanted = match groups.filter(|group| has_run(group)).count() {
-            _ if self.is_full => &[],
-            BUSY_GROUPS.. if has_room => &region[..],
-            _ if has_run(own) => own,
-            _ => &[],
-        };
-        let neighbours: Vec<_> =
-            wanted.iter().filter(|(_, is_held)| !is_held).map(|(s, _)| *s).collect();
-        [key.stretch()].into_iter().chain(neighbours)
+        let size = STRETCH_SIZE * if has_room { FAR } else { NEAR };
+        let first = key.0 & !(size - 1);
+        let around = (first..first + size).step_by(STRETCH_SIZE as usize).map(CodeKey);
+        let around = around.filter(|s| s.0 < code.end && code.start < s.0 + STRETCH_SIZE);
+        let (held, mut wanted): (Vec<_>, Vec<_>) = around.partition(|s| self.holds(*s));
+        if held.is_empty() || self.is_full {
+            wanted.clear();
+        }
+        wanted.retain(|stretch| *stretch != key.stretch());
+        wanted.insert(0, key.stretch());
+        wanted
     }
 
     fn holds(&self, stretch: CodeKey) -> bool {
@@ -280,6 +272,16 @@ impl KernelTables {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn neighbours_are_loaded_from_the_second_miss_on_and_only_within_the_code() {
+        let mut tables = KernelTables::new(SharedTables::private(8).unwrap());
+        let key = |stretch: u64| CodeKey(CodeKey::new(10, 0).0 + stretch * STRETCH_SIZE);
+        let code = key(2).0 + 9..key(6).0 + 9;
+        assert_eq!(tables.worth_loading(CodeKey(key(3).0 + 1), code.clone()), [key(3)]);
+        tables.load(key(3), &[]);
+        assert_eq!(tables.worth_loading(key(5), code), [5, 2, 4, 6].map(key));
+    }
 
     #[test]
     fn a_rule_is_right_or_missing_whatever_is_evicted() {
