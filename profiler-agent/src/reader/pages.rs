@@ -13,8 +13,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 /// So much of files may be in memory. Within this, it is a share of all that is mapped, as each search
 /// in a larger file touches more pages.
-const RESIDENT: RangeInclusive<usize> = 3 * MIB / 2..=4 * MIB;
-const SHARE: usize = 96;
+const RESIDENT: RangeInclusive<usize> = 3 * MIB / 2..=3 * MIB;
+const SHARE: usize = 128;
 /// With more of its own program than this, much of it is code of work that is over.
 const MAX_OWN: usize = 5 * MIB;
 /// Between two checks. A parser can map 4 MiB in a millisecond.

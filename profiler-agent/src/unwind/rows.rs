@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use std::ops::Range;
 
 /// Enough for most stretches of compiled code.
-pub const USUAL_SPANS: usize = 2048;
+const USUAL_SPANS: usize = 2048;
 
 /// A rule, from an offset in a stretch up to the next row.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

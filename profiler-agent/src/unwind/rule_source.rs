@@ -1,7 +1,6 @@
 //! All that one file says about its frames. Only the rule reader uses this.
 
 use super::cfi::{DebugCfi, EhCfi};
-use super::rows::USUAL_SPANS;
 use super::{Row, Rows};
 use crate::arch::disassembly;
 use crate::binary::elf::{Elf, Placed};
@@ -40,8 +39,7 @@ impl<'a> RuleSource<'a> {
 
     /// The rows of the stretch that starts at a file offset.
     pub fn stretch(&self, start: u64) -> Vec<Row> {
-        let mut result = Vec::with_capacity(USUAL_SPANS);
-        result.push(Row { offset: 0, rule: Rule::UNKNOWN.0 });
+        let mut result = vec![Row { offset: 0, rule: Rule::UNKNOWN.0 }];
         for segment in self.elf.code_segments() {
             let first = start.max(segment.offset);
             let end = (start + STRETCH_SIZE).min(segment.offset.saturating_add(segment.size));
@@ -52,7 +50,6 @@ impl<'a> RuleSource<'a> {
             }
         }
         super::rows::join_ramps(&mut result);
-        result.shrink_to_fit();
         result
     }
 
