@@ -11,8 +11,8 @@ use std::ops::{Range, RangeInclusive};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
-/// So much of files may be in memory. Within this, it is a share of all that is mapped, as each search
-/// in a larger file touches more pages.
+/// The bytes of files that may be in memory: within these bounds, a share of all that is mapped, as a
+/// search in a larger file touches more pages.
 const RESIDENT: RangeInclusive<usize> = 3 * MIB / 2..=3 * MIB;
 const SHARE: usize = 128;
 /// With more of its own program than this, much of it is code of work that is over.
@@ -47,10 +47,15 @@ pub fn watching<T>(work: impl FnOnce() -> T) -> T {
     IS_WATCHING.store(true, Relaxed);
     set_timer(*MICROSECONDS.start());
     let result = work();
-    IS_WATCHING.store(false, Relaxed);
-    set_timer(0);
+    stop_watching();
     check();
     result
+}
+
+fn stop_watching() {
+    if IS_WATCHING.swap(false, Relaxed) {
+        set_timer(0);
+    }
 }
 
 fn set_timer(microseconds: u64) {
@@ -76,6 +81,8 @@ extern "C" fn check() {
 /// Gives back all that an idle reader can do without. The code that comes back with its next work
 /// takes no room from that work's files.
 pub fn rest() {
+    // A check in between would lose the place in the list of mappings.
+    stop_watching();
     memory::release_free_heap();
     PAGES.get().inspect(|pages| pages.release());
     memory::release_code();

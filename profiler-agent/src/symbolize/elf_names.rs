@@ -259,8 +259,11 @@ impl<'a> Lookup<'a> {
     fn symbol(&self, address: u64) -> (Option<String>, Range<u64>) {
         let code = self.outline.code.iter().find(|code| code.contains(&address)).unwrap_or(&(0..0));
         let mut extent = code.clone();
-        let mut in_table = |index| {
-            let (name, same) = self.table(index)?.name(address, code).unwrap_or_default();
+        let mut in_table = |index: usize| {
+            self.outline.tables[index].as_ref()?;
+            // A table that cannot be read now says nothing of other addresses.
+            let answer = self.table(index).and_then(|table| table.name(address, code));
+            let (name, same) = answer.unwrap_or_default();
             extent = extent.start.max(same.start)..extent.end.min(same.end);
             name
         };
