@@ -75,7 +75,10 @@ impl Walk {
         let (walked, pages) = &self.kept;
         let miss = self.frames.miss.as_deref().map_or(0, size_of_val);
         let pages: usize = pages.iter().map(|p| size_of::<Page>() / Rc::strong_count(p) + 8).sum();
-        size_of::<Self>() + miss + walked.len() * 12 + pages
+        let outdated =
+            self.space.as_ref().filter(|s| !s.is_shared_with(&self.image.borrow().space));
+        let space = outdated.map_or(0, AddressSpace::bytes);
+        size_of::<Self>() + miss + walked.len() * 12 + pages + space
     }
 
     /// Gets ready to wait. With no room for the copy, the frame at its cursor can still be named.

@@ -47,6 +47,11 @@ impl AddressSpace {
         (640 + 256 * self.0.len()) / Rc::strong_count(&self.0)
     }
 
+    /// Whether neither has changed since one was cloned from the other.
+    pub fn is_shared_with(&self, other: &Self) -> bool {
+        Rc::ptr_eq(&self.0, &other.0)
+    }
+
     /// From the highest down.
     fn overlapping(&self, range: Range<u64>) -> impl Iterator<Item = &Mapping> {
         let below_end = self.0.range(..range.end).rev().map(|(_, mapping)| mapping);

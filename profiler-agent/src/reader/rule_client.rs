@@ -236,7 +236,8 @@ impl RuleClient {
             }
         }
 
-        if !self.in_flight.is_empty() {
+        // A reader that is never idle has to close files too, or it gets slower with each.
+        if !self.queue.is_empty() {
             return;
         }
         if self.last_close + CLOSE_INTERVAL <= now {
