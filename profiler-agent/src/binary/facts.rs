@@ -54,6 +54,13 @@ impl Facts {
         self.segments.iter().find_map(|segment| Some((segment, segment.address_of(offset)?)))
     }
 
+    /// How far it is from a file offset to the end of the last page with code, if there is any behind it.
+    pub fn code_length_from(&self, offset: u64) -> Option<u64> {
+        let end = self.segments.iter().map(|s| s.offset.saturating_add(s.size)).max()?;
+        let end = end.checked_next_multiple_of(rustix::param::page_size() as u64)?;
+        end.checked_sub(offset).filter(|length| *length > 0)
+    }
+
     /// What the loader added to the ELF addresses of the code that it mapped here.
     pub fn bias(&self, addresses: &Range<u64>, offset: u64) -> Option<u64> {
         let end = offset.saturating_add(addresses.end - addresses.start);

@@ -132,6 +132,12 @@ impl Knowledge {
             _ => code.key(mapping.offset),
         };
         let mut addresses = mapping.addresses.clone();
+        // A loader may map a whole file as code and then unmap its gaps, which other code can get.
+        if let Code::Elf { binary, .. } = code
+            && let Some(length) = binary.facts.code_length_from(mapping.offset)
+        {
+            addresses.end = addresses.end.min(addresses.start.saturating_add(length));
+        }
         if mapping.backing.is_none() && image.runtime.setup().is_some() {
             addresses = image.space.anonymous_around(addresses);
         }

@@ -3,7 +3,7 @@
 use super::Knowledge;
 use super::frames::{Frames, Material};
 use crate::clock::MILLISECOND;
-use crate::process::{AddressSpace, Group, Identity, ImageRef, Inspection, Verdict};
+use crate::process::{Group, Identity, ImageRef, Inspection, Keepsake, Verdict};
 use crate::profile::{Outcome, Owner, Thread, Window};
 use crate::unwind::StackCopy;
 use profiler_common::record::{Miss, Page, Sample, ending};
@@ -25,8 +25,7 @@ pub struct Walk {
     frames: Frames,
     /// The frames that the kernel found and the stack copy, once the walk has outlived its records.
     kept: (Vec<u64>, Vec<Rc<Page>>),
-    /// The mappings at the time of the sample, which may change while the walk waits.
-    space: Option<AddressSpace>,
+    keepsake: Option<Keepsake>,
     outcome: Option<Outcome>,
 }
 
@@ -46,7 +45,7 @@ impl Walk {
             verdict,
             frames: Frames::new(stack, miss),
             kept: Default::default(),
-            space: None,
+            keepsake: None,
             outcome: None,
         }
     }
@@ -75,16 +74,15 @@ impl Walk {
         let (walked, pages) = &self.kept;
         let miss = self.frames.miss.as_deref().map_or(0, size_of_val);
         let pages: usize = pages.iter().map(|p| size_of::<Page>() / Rc::strong_count(p) + 8).sum();
-        let outdated =
-            self.space.as_ref().filter(|s| !s.is_shared_with(&self.image.borrow().space));
-        let space = outdated.map_or(0, AddressSpace::bytes);
+        let share = |kept: &Keepsake| Some(kept.get()?.bytes() / Rc::strong_count(kept));
+        let space = self.keepsake.as_ref().and_then(share).unwrap_or(0);
         size_of::<Self>() + miss + walked.len() * 12 + pages + space
     }
 
     /// Gets ready to wait. With no room for the copy, the frame at its cursor can still be named.
     pub fn keep(&mut self, walked: &[u64], pages: &[&Page], waiting: &[Self], room: usize) {
         self.kept.0 = walked.to_vec();
-        self.space = self.image.borrow().known_space();
+        self.keepsake = Some(self.image.borrow().keepsake.clone());
         let Some(miss) = &mut self.frames.miss else { return };
         // The copies of a burst differ in little but their innermost page.
         let latest = waiting.iter().rev().take(NEIGHBOURS);
@@ -141,7 +139,8 @@ impl Walk {
             image.identity = self.copied_identity(pages);
         }
         if recalled && self.outcome.is_none() {
-            let space = &self.space.clone().unwrap_or_else(|| image.space.clone());
+            let outdated = self.keepsake.as_ref().and_then(|kept| kept.get());
+            let space = &outdated.unwrap_or(&image.space).clone();
             let material = Material { sample: &self.sample, walked, pages, space };
             self.outcome = self.frames.advance(material, image, knowledge, window);
         }

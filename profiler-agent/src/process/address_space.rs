@@ -47,11 +47,6 @@ impl AddressSpace {
         (640 + 256 * self.0.len()) / Rc::strong_count(&self.0)
     }
 
-    /// Whether neither has changed since one was cloned from the other.
-    pub fn is_shared_with(&self, other: &Self) -> bool {
-        Rc::ptr_eq(&self.0, &other.0)
-    }
-
     /// From the highest down.
     fn overlapping(&self, range: Range<u64>) -> impl Iterator<Item = &Mapping> {
         let below_end = self.0.range(..range.end).rev().map(|(_, mapping)| mapping);
@@ -77,12 +72,13 @@ impl AddressSpace {
         run
     }
 
-    /// Calls `replace` for the new mapping's first serial if it takes the place of other code.
-    pub fn insert(&mut self, mut new: Mapping, replace: impl FnOnce() -> u32) {
+    /// If the new mapping takes the place of other code, `replace` sees the space before that, and
+    /// gives the mapping its first serial.
+    pub fn insert(&mut self, mut new: Mapping, replace: impl FnOnce(&Self) -> u32) {
         let anonymous = new.backing.is_none();
         let old: Vec<_> = self.overlapping(new.addresses.clone()).cloned().collect();
         if old.iter().any(|old| !anonymous || old.backing.is_some()) {
-            new.first_serial = replace();
+            new.first_serial = replace(self);
         } else if anonymous {
             // JITs map and protect their code piece by piece. It is all stepped the same way.
             let touching =
@@ -164,7 +160,7 @@ mod tests {
                 if fills {
                     space.fill(&mapping);
                 } else {
-                    space.insert(mapping, || std::mem::replace(&mut replaced, true).into());
+                    space.insert(mapping, |_| std::mem::replace(&mut replaced, true).into());
                 }
                 assert_eq!(replaced, replaces);
                 for (address, expected) in (0..).zip(expected) {

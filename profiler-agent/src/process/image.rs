@@ -1,6 +1,6 @@
 //! A process from one fork or exec to the next.
 
-use super::address_space::AddressSpace;
+use super::address_space::{AddressSpace, Mapping};
 use super::groups::{Group, Own};
 use super::identity::Identity;
 use super::inspect::Inspection;
@@ -9,12 +9,15 @@ use crate::clock::{MILLISECOND, SECOND};
 use crate::profile::{Code, Owner};
 use crate::runtime::Attachment;
 use crate::telemetry::Telemetry;
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 pub type ImageRef = Rc<RefCell<Image>>;
+/// Samples that wait hold this. It gets their mappings just before one is replaced. A mapping that is
+/// only added hides nothing from them, and so costs no copy.
+pub type Keepsake = Rc<OnceCell<AddressSpace>>;
 
 /// After this long, an inspection is taken to hang.
 const PATIENCE: u64 = 500 * MILLISECOND;
@@ -51,6 +54,7 @@ pub struct Image {
     pub token: u64,
     pub past: Past,
     pub space: AddressSpace,
+    pub keepsake: Keepsake,
     pub name: Option<Box<[u8]>>,
     pub executable: Option<Rc<str>>,
     /// The kernel's key for the executable, or 0.
@@ -76,9 +80,14 @@ impl Image {
         self.token != 0 && !self.superseded
     }
 
-    /// The mappings as they are now, if none are missing.
-    pub fn known_space(&self) -> Option<AddressSpace> {
-        matches!(self.past, Past::Known).then(|| self.space.clone())
+    /// Calls `replace` for the mapping's first serial if it takes the place of other code.
+    pub fn map(&mut self, mapping: Mapping, replace: impl FnOnce() -> u32) {
+        self.space.insert(mapping, |before| {
+            if matches!(self.past, Past::Known) && Rc::strong_count(&self.keepsake) > 1 {
+                std::mem::take(&mut self.keepsake).get_or_init(|| before.clone());
+            }
+            replace()
+        });
     }
 
     /// An inspection that asks for nothing yet.

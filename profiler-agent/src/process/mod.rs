@@ -16,7 +16,7 @@ pub use cgroup::Cgroup;
 pub use filter::{Filter, Rule, Verdict};
 pub use groups::{Group, Groups, Origin};
 pub use identity::Identity;
-pub use image::{Image, ImageRef};
+pub use image::{Image, ImageRef, Keepsake};
 pub use inspect::{Findings, Inspection, Inspector};
 pub use pods::{PodWatch, Pods};
 pub use snapshot::read_regions;
@@ -118,8 +118,9 @@ impl Processes {
                     image.executable = mapping.backing.as_ref().map(|b| b.file.path().into());
                     image.owner = None;
                 }
-                image.space.insert(mapping, || {
-                    tables.withdraw(image.token);
+                let token = image.token;
+                image.map(mapping, || {
+                    tables.withdraw(token);
                     tables.next_serial()
                 });
             }

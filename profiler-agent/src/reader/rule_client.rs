@@ -220,6 +220,14 @@ impl RuleClient {
 
     /// Sends what is queued. `watch` gets the socket of each new reader.
     pub fn flush(&mut self, now: u64, watch: impl Fn(BorrowedFd) -> io::Result<()>) {
+        // This comes first: a reader that is never idle would get slower with each file.
+        if self.last_close + CLOSE_INTERVAL <= now {
+            let closed = self.take_unused(now);
+            if self.child.is_some() && !closed.is_empty() {
+                self.send(&RuleRequest::Close(closed), None, Sent::Chore, now, &watch);
+                self.rest_at.get_or_insert(now);
+            }
+        }
         while self.in_flight.len() < MAX_IN_FLIGHT
             && let Some(job) = self.queue.pop_front()
         {
@@ -235,27 +243,28 @@ impl RuleClient {
                 }
             }
         }
-
-        // A reader that is never idle has to close files too, or it gets slower with each.
-        if !self.queue.is_empty() {
-            return;
-        }
-        if self.last_close + CLOSE_INTERVAL <= now {
-            let since = std::mem::replace(&mut self.last_close, now);
-            let crowded = self.files.len() > MAX_IDLE_FILES;
-            let unused = self.files.extract_if(|_, entry| {
-                let idle = matches!(entry.state, State::Open) && entry.last_use < since;
-                entry.file.strong_count() == 0 || (crowded && idle)
-            });
-            let closed: Vec<_> = unused.map(|(serial, _)| serial).collect();
-            if self.child.is_some() && !closed.is_empty() {
-                self.send(&RuleRequest::Close(closed), None, Sent::Chore, now, &watch);
-                self.rest_at.get_or_insert(now);
-            }
-        }
-        if self.rest_at.take_if(|time| *time <= now).is_some() && self.child.is_some() {
+        if self.queue.is_empty()
+            && self.rest_at.take_if(|time| *time <= now).is_some()
+            && self.child.is_some()
+        {
             self.send(&RuleRequest::Rest, None, Sent::Chore, now, &watch);
         }
+    }
+
+    /// Forgets the files that the reader can close, and returns their serials.
+    fn take_unused(&mut self, now: u64) -> Vec<u64> {
+        let since = std::mem::replace(&mut self.last_close, now);
+        for Job::Open(file, _) | Job::Ask(Question::Describe(file) | Question::Rules(file, _)) in
+            &self.queue
+        {
+            self.files.entry(file.serial).and_modify(|entry| entry.last_use = now);
+        }
+        let crowded = self.files.len() > MAX_IDLE_FILES;
+        let unused = self.files.extract_if(|_, entry| {
+            let idle = matches!(entry.state, State::Open) && entry.last_use < since;
+            entry.file.strong_count() == 0 || (crowded && idle)
+        });
+        unused.map(|(serial, _)| serial).collect()
     }
 
     fn send(

@@ -56,6 +56,10 @@ fn twins() -> Workshop {
     ))
 }
 
+fn is_in_a_leaf(stack: &Stack) -> bool {
+    stack.has("leaf") || stack.has("other_leaf")
+}
+
 fn in_own_program(stack: &Stack) -> bool {
     !stack.is_cut() && stack.has("leaf") == (stack.process == "first")
 }
@@ -65,7 +69,7 @@ fn exec_in_a_running_process() {
     let recording = record(FAST, &twins().command("exec ./first before_exec"));
     recording.assert_calls("main;before_exec;leaf");
     recording.assert_calls("main;frames;aligned;big_frame;other_leaf");
-    recording.assert_all(150, |stack| stack.has("leaf") || stack.has("other_leaf"), in_own_program);
+    recording.assert_all(150, is_in_a_leaf, in_own_program);
 }
 
 #[test]
@@ -76,7 +80,7 @@ fn one_pid_for_one_process_after_another() {
     // A new thread of the agent can take the first PID, and keep it.
     let pids = Vec::from_iter(recording.stdout.lines());
     assert!(pids.array_windows().any(|[one, next]| one == next), "{pids:?}");
-    recording.assert_all(300, |stack| stack.has("big_frame"), in_own_program);
+    recording.assert_all(300, is_in_a_leaf, in_own_program);
     recording.assert_complete(1.0);
 }
 
