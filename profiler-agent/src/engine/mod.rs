@@ -29,6 +29,10 @@ use walk::Walk;
 const MAX_WAIT: u64 = 8 * SECOND;
 /// How often waiting samples are tried again when no answer comes.
 const RETRY: u64 = 20 * MILLISECOND;
+/// Of more waiting samples than this, each puts off their next try by so many nanoseconds. Or else the
+/// tries after each answer would take the time that the reader needs to catch up.
+const MANY_WAITING: usize = 512;
+const PAUSE_FOR_EACH: u64 = 20_000;
 /// How long a file whose rules could not be read is left alone.
 const RULE_FAILURE_PAUSE: u64 = 120 * SECOND;
 
@@ -77,6 +81,7 @@ pub struct Engine {
     events: VecDeque<Event>,
     waiting: Vec<Walk>,
     waiting_bytes: usize,
+    next_try: u64,
     budget: Budget,
     windows: Windows,
     pub waits: Waits,
@@ -131,6 +136,7 @@ impl Engine {
             events: VecDeque::new(),
             waiting: Vec::new(),
             waiting_bytes: 0,
+            next_try: 0,
             budget,
             windows: Windows::new(schedule),
             waits: Waits::default(),
@@ -153,7 +159,21 @@ impl Engine {
     pub fn settle(&mut self, horizon: u64, answers: impl Iterator<Item = Answer>) {
         self.apply_events(horizon);
         answers.for_each(|answer| self.take_answer(answer));
+        if self.next_try <= horizon {
+            self.try_waiting(horizon);
+        }
 
+        let knowledge = &mut self.knowledge;
+        if self.last_sweep + SECOND <= horizon {
+            self.last_sweep = horizon;
+            knowledge.processes.sweep(horizon, self.budget.processes, &mut knowledge.tables);
+            knowledge.catalog.sweep(horizon);
+            knowledge.sources.sweep(horizon);
+            knowledge.rule_failures.retain(|_, since| *since + RULE_FAILURE_PAUSE > horizon);
+        }
+    }
+
+    fn try_waiting(&mut self, horizon: u64) {
         let Self { knowledge, waiting, windows, .. } = self;
         waiting.retain_mut(|walk| {
             let time = walk.sample().time;
@@ -165,16 +185,10 @@ impl Engine {
             }
             !done && !overdue
         });
-        self.waiting_bytes = waiting.iter().map(Walk::size).sum();
         waiting.iter().for_each(|walk| knowledge.ask_runtime(walk.image(), walk.sample().tid));
-
-        if self.last_sweep + SECOND <= horizon {
-            self.last_sweep = horizon;
-            knowledge.processes.sweep(horizon, self.budget.processes, &mut knowledge.tables);
-            knowledge.catalog.sweep(horizon);
-            knowledge.sources.sweep(horizon);
-            knowledge.rule_failures.retain(|_, since| *since + RULE_FAILURE_PAUSE > horizon);
-        }
+        self.waiting_bytes = waiting.iter().map(Walk::size).sum();
+        self.next_try =
+            horizon + waiting.len().saturating_sub(MANY_WAITING) as u64 * PAUSE_FOR_EACH;
     }
 
     fn take_answer(&mut self, answer: Answer) {

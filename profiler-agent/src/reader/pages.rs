@@ -9,7 +9,7 @@ use rustix::mm::{Advice, madvise};
 use std::fs::File;
 use std::ops::{Range, RangeInclusive};
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 /// The bytes of files that may be in memory: within these bounds, a share of all that is mapped, as a
 /// search in a larger file touches more pages.
@@ -17,6 +17,8 @@ const RESIDENT: RangeInclusive<usize> = 3 * MIB / 2..=3 * MIB;
 const SHARE: usize = 128;
 /// With more of its own program than this, much of it is code of work that is over.
 const MAX_OWN: usize = 5 * MIB;
+/// If that much comes back sooner than this, it is in use after all.
+const KEEP_CODE: u64 = clock::SECOND;
 /// Between two checks. A parser can map 4 MiB in a millisecond.
 const MICROSECONDS: RangeInclusive<u64> = 300..=20_000;
 
@@ -30,6 +32,7 @@ struct FilePages {
     own: Vec<Range<usize>>,
     /// The bytes that stayed at the last release.
     own_resident: AtomicUsize,
+    keep_code_until: AtomicU64,
 }
 
 /// Call this before the sandbox is entered.
@@ -37,7 +40,8 @@ pub fn prepare() -> anyhow::Result<()> {
     let (maps, statm) = (File::open("/proc/self/maps")?, File::open("/proc/self/statm")?);
     let mut own = Vec::new();
     for_mappings(&maps, |file| own.extend(file));
-    PAGES.get_or_init(|| FilePages { maps, statm, own, own_resident: 0.into() });
+    let (own_resident, keep_code_until) = Default::default();
+    PAGES.get_or_init(|| FilePages { maps, statm, own, own_resident, keep_code_until });
     shrink();
     super::sandbox::handle(libc::SIGALRM, check as *const () as usize)
 }
@@ -91,10 +95,12 @@ pub fn rest() {
 fn shrink() {
     let Some(pages) = PAGES.get() else { return };
     pages.release();
-    let mut resident = pages.resident();
-    if resident > MAX_OWN {
+    let [_, mut resident] = pages.sizes();
+    let now = clock::now();
+    if resident > MAX_OWN && pages.keep_code_until.load(Relaxed) <= now {
+        pages.keep_code_until.store(now + KEEP_CODE, Relaxed);
         memory::release_code();
-        resident = pages.resident();
+        [_, resident] = pages.sizes();
     }
     pages.own_resident.store(resident, Relaxed);
 }
@@ -118,10 +124,6 @@ impl FilePages {
         let [mapped, resident] = self.sizes();
         let room = (mapped / SHARE).clamp(*RESIDENT.start(), *RESIDENT.end());
         resident > self.own_resident.load(Relaxed) + room
-    }
-
-    fn resident(&self) -> usize {
-        self.sizes()[1]
     }
 
     /// The bytes of all mappings, and those of files that are in memory.

@@ -66,6 +66,8 @@ pub struct RuleClient {
     /// When the oldest request in flight got its turn.
     turn_began: u64,
     last_close: u64,
+    /// How many files the reader has been sent since then.
+    newly_opened: usize,
     rest_at: Option<u64>,
     answers: Vec<Answer>,
 }
@@ -89,6 +91,7 @@ impl RuleClient {
             in_flight: VecDeque::new(),
             turn_began: 0,
             last_close: 0,
+            newly_opened: 0,
             rest_at: None,
             answers: Vec::new(),
         }
@@ -220,8 +223,8 @@ impl RuleClient {
 
     /// Sends what is queued. `watch` gets the socket of each new reader.
     pub fn flush(&mut self, now: u64, watch: impl Fn(BorrowedFd) -> io::Result<()>) {
-        // This comes first: a reader that is never idle would get slower with each file.
-        if self.last_close + CLOSE_INTERVAL <= now {
+        // A busy reader has to close files too, or it gets slower with each.
+        if self.last_close + CLOSE_INTERVAL <= now || self.newly_opened > MAX_IDLE_FILES / 2 {
             let closed = self.take_unused(now);
             if self.child.is_some() && !closed.is_empty() {
                 self.send(&RuleRequest::Close(closed), None, Sent::Chore, now, &watch);
@@ -237,6 +240,7 @@ impl RuleClient {
                     let request = RuleRequest::Open(held.serial, held.stamp());
                     self.send(&request, Some(&file), Sent::Open(held.serial), now, &watch);
                     self.line.close(file);
+                    self.newly_opened += 1;
                 }
                 Job::Ask(question) => {
                     self.send(&request_for(&question), None, Sent::Ask(question), now, &watch)
@@ -254,6 +258,7 @@ impl RuleClient {
     /// Forgets the files that the reader can close, and returns their serials.
     fn take_unused(&mut self, now: u64) -> Vec<u64> {
         let since = std::mem::replace(&mut self.last_close, now);
+        self.newly_opened = 0;
         for Job::Open(file, _) | Job::Ask(Question::Describe(file) | Question::Rules(file, _)) in
             &self.queue
         {

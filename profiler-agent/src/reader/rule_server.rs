@@ -85,7 +85,7 @@ pub fn serve(mut channel: Channel) -> Result<()> {
                 )
             }
             RuleRequest::Close(closed) => {
-                files.retain(|serial, _| !closed.contains(serial));
+                closed.iter().for_each(|serial| drop(files.remove(serial)));
                 RuleReply::Done
             }
             RuleRequest::Rest => {

@@ -41,7 +41,7 @@ pub struct ElfNames {
 
 impl ElfNames {
     pub fn new(main: Source) -> Self {
-        let outline = Outline::new(&main.data, &main.data);
+        let outline = Elf::parse(&main.data).map(|elf| Outline::new(&elf, &elf));
         let (debug, supplement, inflated, symbolizer, sorted) = Default::default();
         Self { main, debug, supplement, inflated, outline, symbolizer, sorted }
     }
@@ -61,27 +61,22 @@ impl ElfNames {
 
     /// Takes the file if it has the same build ID or, where there is none, the linked checksum.
     pub fn offer_debug_file(&mut self, offered: Source) -> bool {
-        let matches = Elf::parse(&self.main.data).zip(Elf::parse(&offered.data)).is_some_and(
-            |(main, other)| {
-                let checksum =
-                    main.file.gnu_debuglink().ok().flatten().map(|(_, checksum)| checksum);
-                let same_build = match main.build_id() {
-                    Some(id) => other.build_id() == Some(id),
-                    None => {
-                        checksum.is_some_and(|checksum| checksum == crc32fast::hash(other.data))
-                    }
-                };
-                same_build
-                    && (other.has_dwarf()
-                        || (other.file.symbol_table().is_some() && !main.has_dwarf()))
-            },
-        );
-        if matches {
+        let Some((main, other)) = Elf::parse(&self.main.data).zip(Elf::parse(&offered.data)) else {
+            return false;
+        };
+        let checksum = main.file.gnu_debuglink().ok().flatten().map(|(_, checksum)| checksum);
+        let same_build = match main.build_id() {
+            Some(id) => other.build_id() == Some(id),
+            None => checksum.is_some_and(|checksum| checksum == crc32fast::hash(other.data)),
+        };
+        let adds_names =
+            other.has_dwarf() || (other.file.symbol_table().is_some() && !main.has_dwarf());
+        if same_build && adds_names {
+            self.outline = Some(Outline::new(&main, &other));
             self.forget_parsed();
-            self.outline = Outline::new(&self.main.data, &offered.data);
             (self.supplement, self.debug) = (None, Some(offered));
         }
-        matches
+        same_build && adds_names
     }
 
     pub fn contents(&self) -> Option<Contents> {

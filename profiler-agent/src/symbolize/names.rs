@@ -62,6 +62,7 @@ impl Names {
             + 32 * self.functions.len()
             + 20 * self.known.len()
             + 28 * self.extents.len()
+            + 8 * self.lacking_lines.len()
     }
 
     /// Whether an offset in a binary has its lines, or can have those of its function.

@@ -28,16 +28,15 @@ pub struct Outline {
 
 impl Outline {
     /// Takes the file that runs, and the one with the most names.
-    pub fn new(main: &[u8], best: &[u8]) -> Option<Self> {
-        let (main, best) = (Elf::parse(main)?, Elf::parse(best)?);
-        Some(Self {
+    pub fn new(main: &Elf, best: &Elf) -> Self {
+        Self {
             has_dwarf: best.has_dwarf(),
-            inflated_size: inflated_size(&best),
+            inflated_size: inflated_size(best),
             is_unusual: !main.file.is_64() || main.section(".gnu_debugdata").is_some(),
-            is_go: GoTable::find(&main).is_some(),
+            is_go: GoTable::find(main).is_some(),
             code: main.code().iter().map(|section| section.addresses()).collect(),
-            tables: [TablePlace::find(&best, SHT_SYMTAB), TablePlace::find(&main, SHT_DYNSYM)],
-        })
+            tables: [TablePlace::find(best, SHT_SYMTAB), TablePlace::find(main, SHT_DYNSYM)],
+        }
     }
 
     pub fn dwarf_fits(&self) -> bool {
