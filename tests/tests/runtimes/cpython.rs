@@ -178,6 +178,15 @@ fn later_runs_of_a_program_have_frames_from_their_first_sample() {
 }
 
 #[test]
+fn frames_are_found_while_the_interpreters_constants_are_not_mapped() {
+    for version in ["3.10", "3.15"] {
+        let script = format!("exec {} $SRC/cpython/paged_out.py", python(version));
+        let recording = record(&["--frequency", "499"], &Workshop::build("true").command(&script));
+        assert!(recording.count(|stack| stack.has("spin") && !stack.is_cut()) > 100, "{recording}");
+    }
+}
+
+#[test]
 fn damaged_frames_cut_the_stack_and_give_no_false_name() {
     let script = format!("exec {} $SRC/cpython/damaged.py", python("3.13"));
     let (samples, _) = profile(&Workshop::build("true"), 999, &script);

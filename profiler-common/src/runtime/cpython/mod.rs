@@ -139,11 +139,7 @@ impl Position {
         let copy = if offsets.code_copies == 0 { 0 } else { frame.word(offsets.frame_copy) as u32 };
         let code = Code::load(&mut self.object, offsets, thread, code_address)?;
         if code.kind() != self.code_type {
-            let name = field(thread, code.kind(), offsets.type_name)?;
-            let name: [u8; 5] = thread.fetch(name)?;
-            (u32::from_ne_bytes(*name.first_chunk()?) == u32::from_ne_bytes(*b"code")
-                && name[4] == 0)
-                .then_some(())?;
+            is_type_of_code(code.kind(), offsets, thread).then_some(())?;
             self.code_type = code.kind();
         }
         if !code.is_shim() {
@@ -153,6 +149,15 @@ impl Position {
         }
         Some(())
     }
+}
+
+/// Goes by the two sizes behind the type's name. The text of that lies in a page of the file, which is
+/// not mapped after a fork, and which only a read from user space would bring in.
+#[inline(always)]
+fn is_type_of_code(kind: u64, offsets: &Offsets, thread: &impl Thread) -> bool {
+    let sizes = thread.fetch::<[u64; 2]>(kind.wrapping_add(u64::from(offsets.type_name) + 8));
+    let of_item = if offsets.minor >= 11 { 2 } else { 0 };
+    sizes.is_some_and(|[fixed, item]| fixed == offsets.code_fixed_size.into() && item == of_item)
 }
 
 /// How many instructions the frame has begun. The threads of a free-threaded build each run a copy.
@@ -170,7 +175,7 @@ fn instruction(
         _ => {}
     }
     let first = match copy {
-        0 => address.wrapping_add(offsets.code_instructions.into()),
+        0 => address.wrapping_add(offsets.code_fixed_size.into()),
         _ => field(thread, code.copies().wrapping_add(8 * u64::from(copy)), 8)?,
     };
     Some(position.wrapping_sub(first).wrapping_add(2) / 2).filter(|begun| *begun <= code.length())

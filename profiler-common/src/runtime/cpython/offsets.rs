@@ -36,7 +36,8 @@ pub struct Offsets {
     pub code_file: u16,
     pub code_lines: u16,
     pub code_version: u16,
-    pub code_instructions: u16,
+    /// From 3.11 on, the instructions follow.
+    pub code_fixed_size: u16,
     pub code_copies: u16,
     pub bytes_data: u16,
     pub text_length: u16,

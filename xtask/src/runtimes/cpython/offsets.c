@@ -80,9 +80,10 @@ static void code(void) {
   TOLD_AT("code_file", PyCodeObject, co_filename, code_object.filename);
 #if MINOR >= 11
   TOLD_AT("code_name", PyCodeObject, co_qualname, code_object.qualname);
-  TOLD_AT("code_instructions", PyCodeObject, co_code_adaptive, code_object.co_code_adaptive);
+  TOLD_AT("code_fixed_size", PyCodeObject, co_code_adaptive, code_object.co_code_adaptive);
 #else
   AT("code_name", PyCodeObject, co_name);
+  VALUE("code_fixed_size", sizeof(PyCodeObject));
 #endif
 #if MINOR >= 10
   TOLD_AT("code_lines", PyCodeObject, co_linetable, code_object.linetable);
