@@ -191,7 +191,7 @@ impl Frames {
             image.runtime.ask_to_step(StackJob::new(miss, pages, mappings_of_runtime(space), slot));
             return Err(Stop::Wait);
         }
-        let rule = knowledge.rule(place, cursor.address())?;
+        let rule = knowledge.rule(place, cursor.address(), sample.time)?;
         let named = cursor.frame_address(rule).min(place.mapping.addresses.end - 1);
         let step = cursor.step(rule, &StackCopy { miss, pages });
         self.add_native(place, named, (image, knowledge), sample, window)?;

@@ -168,6 +168,7 @@ impl Engine {
             self.last_sweep = horizon;
             knowledge.processes.sweep(horizon, self.budget.processes, &mut knowledge.tables);
             knowledge.catalog.sweep(horizon);
+            knowledge.tables.sweep(horizon);
             knowledge.sources.sweep(horizon);
             knowledge.rule_failures.retain(|_, since| *since + RULE_FAILURE_PAUSE > horizon);
         }

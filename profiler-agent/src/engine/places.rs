@@ -105,7 +105,7 @@ impl Knowledge {
         image.generated.clone()
     }
 
-    pub(super) fn rule(&mut self, place: &Place, address: u64) -> Result<Rule, Stop> {
+    pub(super) fn rule(&mut self, place: &Place, address: u64, time: u64) -> Result<Rule, Stop> {
         let key = place.key(address);
         if let Some(rule) = self.tables.rule(key) {
             return Ok(rule);
@@ -116,7 +116,8 @@ impl Knowledge {
         }
         if !self.asked_stretches.contains(&key.stretch()) {
             let Range { start, end } = place.mapping.addresses;
-            let mut new = self.tables.worth_loading(key, place.key(start).0..place.key(end - 1).0);
+            let code = place.key(start).0..place.key(end - 1).0;
+            let mut new = self.tables.worth_loading(key, code, time);
             new.retain(|stretch| self.asked_stretches.insert(*stretch));
             self.requests.questions.push(Question::Rules(file.clone(), new));
         }

@@ -14,10 +14,12 @@ use std::io;
 use std::ops::Range;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
-/// So many stretches count as neighbours while the tables have much room, and after that. The first misses
-/// are in hot code, most of which will run. Around later ones, little will.
+/// So many stretches count as neighbours in a file that is hot, while the tables have much room, and in
+/// other cases. Around rare or late misses, little will run.
 const FAR: u64 = 64;
 const NEAR: u64 = 8;
+/// A file is hot while its samples miss less than this apart.
+const HOT: u64 = crate::clock::SECOND;
 
 /// The memory of the kernel's two table maps.
 pub struct SharedTables {
@@ -71,6 +73,8 @@ pub struct KernelTables {
     /// Whether new rules take the place of others.
     is_full: bool,
     next_serial: u32,
+    /// By file, the times of the last two samples that lacked a rule.
+    misses: HashMap<u32, [u64; 2]>,
 }
 
 impl KernelTables {
@@ -83,6 +87,7 @@ impl KernelTables {
             loaded: 0,
             is_full: false,
             next_serial: 1,
+            misses: HashMap::default(),
         }
     }
 
@@ -92,10 +97,15 @@ impl KernelTables {
 
     /// The stretch of a key that has no rule and, if code near it has run too, its neighbours in `code`: a
     /// miss costs much more than the rules of one more stretch, until they push out others.
-    pub fn worth_loading(&self, key: CodeKey, code: Range<u64>) -> Vec<CodeKey> {
+    pub fn worth_loading(&mut self, key: CodeKey, code: Range<u64>, time: u64) -> Vec<CodeKey> {
+        let [last, before] = self.misses.entry(key.file()).or_default();
+        if *last != time {
+            *before = std::mem::replace(last, time);
+        }
+        let is_hot = last.abs_diff(*before) < HOT;
         let has_room = self.chunk < self.shared.chunks().len() * 3 / 4
             && self.loaded < STRETCH_BUCKETS * STRETCH_WAYS / 2;
-        let size = STRETCH_SIZE * if has_room { FAR } else { NEAR };
+        let size = STRETCH_SIZE * if has_room && is_hot { FAR } else { NEAR };
         let first = key.0 & !(size - 1);
         let around = (first..first + size).step_by(STRETCH_SIZE as usize).map(CodeKey);
         let around = around.filter(|s| s.0 < code.end && code.start < s.0 + STRETCH_SIZE);
@@ -106,6 +116,10 @@ impl KernelTables {
         wanted.retain(|stretch| *stretch != key.stretch());
         wanted.insert(0, key.stretch());
         wanted
+    }
+
+    pub fn sweep(&mut self, now: u64) {
+        self.misses.retain(|_, [last, _]| now < *last + HOT);
     }
 
     fn holds(&self, stretch: CodeKey) -> bool {
@@ -278,9 +292,22 @@ mod tests {
         let mut tables = KernelTables::new(SharedTables::private(8).unwrap());
         let key = |stretch: u64| CodeKey(CodeKey::new(10, 0).0 + stretch * STRETCH_SIZE);
         let code = key(2).0 + 9..key(6).0 + 9;
-        assert_eq!(tables.worth_loading(CodeKey(key(3).0 + 1), code.clone()), [key(3)]);
+        assert_eq!(tables.worth_loading(CodeKey(key(3).0 + 1), code.clone(), HOT), [key(3)]);
         tables.load(key(3), &[]);
-        assert_eq!(tables.worth_loading(key(5), code), [5, 2, 4, 6].map(key));
+        assert_eq!(tables.worth_loading(key(5), code, HOT), [5, 2, 4, 6].map(key));
+    }
+
+    #[test]
+    fn only_a_file_in_which_samples_keep_missing_is_read_far_ahead() {
+        let mut tables = KernelTables::new(SharedTables::private(8).unwrap());
+        let first = CodeKey::new(10, 0);
+        tables.load(first, &[]);
+        let mut count = |time| {
+            tables.worth_loading(CodeKey(first.0 + STRETCH_SIZE), 0..u64::MAX, time).len() as u64
+                + 1
+        };
+        let times = [2 * HOT, 2 * HOT, 4 * HOT, 4 * HOT + 1, 4 * HOT + 1, 6 * HOT];
+        assert_eq!(times.map(&mut count), [NEAR, NEAR, NEAR, FAR, FAR, NEAR]);
     }
 
     #[test]
