@@ -96,6 +96,7 @@ FRAME static void from_sane(void) { leaf(300), STAY(); }
 FRAME static void from_wild(void) { leaf(300), STAY(); }
 
 FRAME static void jit(void) {
+    leaf(100); /* The loader's mapping is known by then. On arm64, the next page lies in a gap of it. */
     char path[64], *code = mmap(NULL, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     sprintf(path, "/tmp/perf-%d.map", getpid());
     FILE *map = fopen(path, "w");

@@ -29,7 +29,7 @@ static GUEST: LazyLock<Recording> = LazyLock::new(|| {
         strings own.otlp | grep -A1 host.arch; export PROFILER_FREQUENCY=199";
     let work = format!(
         "for kind in ends_in_call signals vdso frames threads; do ./awkward $kind; ./bare_awkward $kind; done
-        ./awkward on_other_stack; ./awkward jit; LD_BIND_NOT=1 ./awkward stubs
+        ./awkward on_other_stack; LD_BIND_NOT=1 ./awkward stubs; ./awkward jit
         ./stepped 2000; ./bare_stepped 2000; ./{old}; ./{new}; ./{old}; ./{new}"
     );
     record("6.12-arm64", &files, before, &work)
