@@ -162,8 +162,9 @@ impl Engine {
         if self.next_try <= horizon {
             self.try_waiting(horizon);
         }
+        let Self { knowledge, waiting, .. } = self;
+        waiting.iter().for_each(|walk| knowledge.ask_runtime(walk.image(), walk.sample().tid));
 
-        let knowledge = &mut self.knowledge;
         if self.last_sweep + SECOND <= horizon {
             self.last_sweep = horizon;
             knowledge.processes.sweep(horizon, self.budget.processes, &mut knowledge.tables);
@@ -186,7 +187,6 @@ impl Engine {
             }
             !done && !overdue
         });
-        waiting.iter().for_each(|walk| knowledge.ask_runtime(walk.image(), walk.sample().tid));
         self.waiting_bytes = waiting.iter().map(Walk::size).sum();
         self.next_try =
             horizon + waiting.len().saturating_sub(MANY_WAITING) as u64 * PAUSE_FOR_EACH;
