@@ -206,6 +206,8 @@ fn with_arm64(sh: &Shell, filters: &[String]) -> Result<Vec<String>> {
 /// Most tests compare samples with CPU time, and so take turns.
 fn tests<'a>(sh: &'a Shell, targets: &str, at_once: u32, filters: &[String]) -> Cmd<'a> {
     tools::isolate_cargo_targets(sh);
+    // People type one out of habit, and behind a second all options would count as names.
+    let filters = filters.iter().filter(|word| *word != "--");
     let (targets, threads) = (targets.split(' '), format!("--test-threads={at_once}"));
     cmd!(sh, "cargo test {CHECKED_BUILD...} {targets...} --no-fail-fast -- {threads} {filters...}")
 }
