@@ -259,9 +259,11 @@ impl RuleClient {
     fn take_unused(&mut self, now: u64) -> Vec<u64> {
         let since = std::mem::replace(&mut self.last_close, now);
         self.newly_opened = 0;
-        for Job::Open(file, _) | Job::Ask(Question::Describe(file) | Question::Rules(file, _)) in
-            &self.queue
-        {
+        for job in &self.queue {
+            let file = match job {
+                Job::Open(file, _) => file,
+                Job::Ask(question) => question.file(),
+            };
             self.files.entry(file.serial).and_modify(|entry| entry.last_use = now);
         }
         let crowded = self.files.len() > MAX_IDLE_FILES;

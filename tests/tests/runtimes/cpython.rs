@@ -1,6 +1,6 @@
 //! The frames of Python.
 
-use profiler_tests::agent::{Counts, Stack, agent, record, record_script, start};
+use profiler_tests::agent::{Counts, FAST, Stack, agent, record, record_script, start};
 use profiler_tests::assert_share;
 use profiler_tests::guest::record_in_guest;
 use profiler_tests::marks::{assert_same_hottest, lines_of, marked_line};
@@ -181,7 +181,7 @@ fn later_runs_of_a_program_have_frames_from_their_first_sample() {
 fn frames_are_found_while_the_interpreters_constants_are_not_mapped() {
     for version in ["3.10", "3.15"] {
         let script = format!("exec {} $SRC/cpython/paged_out.py", python(version));
-        let recording = record(&["--frequency", "499"], &Workshop::build("true").command(&script));
+        let recording = record(FAST, &Workshop::build("true").command(&script));
         assert!(recording.count(|stack| stack.has("spin") && !stack.is_cut()) > 100, "{recording}");
     }
 }
