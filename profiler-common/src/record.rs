@@ -106,6 +106,8 @@ pub struct Miss {
     pub executable: u64,
     /// The start and end of its environment, if the copy holds that too. Else zeros.
     pub environment: [u64; 2],
+    /// See [`crate::runtime::Setup::epoch`].
+    pub epoch: u64,
     pub cursor: Cursor,
     pub registers: Registers,
 }

@@ -34,7 +34,9 @@ extern "C" fn copy_stack(scratch_key: u32) -> u32 {
     let miss = &mut scratch.miss;
     miss.kind = record::MISS;
     miss.thread_pointer = task.thread_pointer();
-    miss.cursor.detach(&CurrentThread::new(&miss.registers));
+    let thread = &CurrentThread::new(&miss.registers);
+    miss.cursor.detach(thread);
+    miss.epoch = scratch.runtime.epoch(|address| thread.fetch(address));
 
     // C libraries put a thread's control block just above its stack.
     let sp = miss.cursor.stack_pointer();

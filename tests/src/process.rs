@@ -109,7 +109,7 @@ impl Running {
     }
 
     pub fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(&self.child), signal).unwrap();
+        send_signal(self.pid(), signal).unwrap();
     }
 
     pub fn stop(self, signal: Signal) -> Finished {
@@ -133,6 +133,10 @@ impl Drop for Running {
             self.child.wait().ok();
         }
     }
+}
+
+pub fn send_signal(pid: u32, signal: Signal) -> rustix::io::Result<()> {
+    kill_process(Pid::from_raw(pid as i32).unwrap(), signal)
 }
 
 /// In seconds, of all threads, to the nanosecond.

@@ -5,13 +5,12 @@ use super::places::Place;
 use super::runtime::mappings_of_runtime;
 use crate::process::{AddressSpace, Image};
 use crate::profile::{Outcome, Window};
-use crate::runtime::{Merge, StackJob, Stepped};
+use crate::runtime::{Merge, Slot, StackJob, Stepped};
 use crate::unwind::StackCopy;
 use profiler_common::MAX_USER_FRAMES;
 use profiler_common::record::{Miss, Page, Sample, ending};
 use profiler_common::runtime::{Entries, Entry};
 use profiler_common::step::Step;
-use std::sync::{Arc, OnceLock};
 
 /// Why a walk does not get to a frame.
 pub enum Stop {
@@ -39,7 +38,7 @@ pub struct Frames {
     words_done: usize,
     is_copy_begun: bool,
     /// A run of a runtime's frames in the copy, which another thread steps.
-    stepped: Option<Arc<OnceLock<Stepped>>>,
+    stepped: Option<Slot>,
     merge: Merge,
     /// How the user stack ended, while the runtime's list waits for its names.
     outcome: Option<Outcome>,
@@ -174,7 +173,8 @@ impl Frames {
         context: &mut Context,
     ) -> Result<Step, Stop> {
         if let Some(slot) = self.stepped.clone() {
-            let Stepped { words, cursor, step } = slot.get().ok_or(Stop::Wait)?;
+            let stepped = slot.get().ok_or(Stop::Wait)?.as_ref();
+            let Stepped { words, cursor, step } = stepped.ok_or(Stop::End(Outcome::Replaced))?;
             self.add_words(words, context)?;
             // Frames that are not shown count too, so that each walk ends.
             (self.stepped, self.words_done, self.user_frames) = (None, 0, self.user_frames + 1);
@@ -187,8 +187,9 @@ impl Frames {
         let mut cursor = miss.cursor;
         let place = knowledge.place(last, image, space, cursor.address(), sample, true)?;
         if image.runtime.claims(cursor.address(), place.key(cursor.address())) {
-            let slot = self.stepped.insert(Arc::default()).clone();
-            image.runtime.ask_to_step(StackJob::new(miss, pages, mappings_of_runtime(space), slot));
+            let slot = self.stepped.insert(Slot::default()).clone();
+            let job = StackJob::new(sample.time, miss, pages, mappings_of_runtime(space), slot);
+            image.runtime.ask_to_step(job);
             return Err(Stop::Wait);
         }
         let rule = knowledge.rule(place, cursor.address(), sample.time)?;

@@ -7,12 +7,14 @@ mod job;
 mod memory;
 mod merge;
 mod sources;
+mod stepping;
 
 pub use attachment::Attachment;
-pub use job::{Job, Report, StackJob, Stepped, Worker, count_unsupported};
+pub use job::{Job, Report, Worker, count_unsupported};
 pub use memory::Memory;
 pub use merge::Merge;
 pub use sources::{Source, SourceLine, Sources};
+pub use stepping::{Slot, StackJob, Stepped};
 
 use crate::binary::elf::Elf;
 use profiler_common::runtime::{RawFrame, Setup};

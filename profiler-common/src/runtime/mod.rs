@@ -52,6 +52,12 @@ pub trait Walker {
         Step::Stuck
     }
 
+    /// The address of a 32-bit count that changes before what `step` fetches can be used again, or 0.
+    #[inline(always)]
+    fn epoch_address(_: &Self::Layout) -> u64 {
+        0
+    }
+
     /// Fills in the next entry, from the leaf on. A [`RawFrame::place`] follows the frames that one
     /// native frame runs. This only ever runs in the kernel, as a list does not outlast its sample.
     #[inline(always)]
@@ -137,6 +143,16 @@ macro_rules! walkers {
                     $($number => <$walker>::step(self.layout::<$walker>(), cursor, self.whereabouts(key), thread, frame),)+
                     _ => Step::Stuck,
                 }
+            }
+
+            /// 0 if there is none, or it cannot be read.
+            #[inline(always)]
+            pub fn epoch(&self, read: impl FnOnce(u64) -> Option<u32>) -> u64 {
+                let address = match self.walker {
+                    $($number => <$walker>::epoch_address(self.layout::<$walker>()),)+
+                    _ => 0,
+                };
+                if address == 0 { 0 } else { read(address).map_or(0, |count| u64::from(count) + 1) }
             }
 
             #[inline(always)]

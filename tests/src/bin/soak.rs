@@ -5,13 +5,12 @@ use clap::Parser;
 use profiler_common::tables::Tables;
 use profiler_tests::exporter::Exporter;
 use profiler_tests::otlp;
-use profiler_tests::process::{Running, Signal, family, run};
+use profiler_tests::process::{Running, Signal, family, run, send_signal};
 use profiler_tests::receiver::Receiver;
 use profiler_tests::usage::{self, MIB};
 use profiler_tests::wait_for;
 use profiler_tests::workload::{CC, Workshop, is_whole_split};
 use rustix::mm::{MapFlags, ProtFlags};
-use rustix::process::{Pid, kill_process};
 use std::os::fd::AsFd;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -114,7 +113,7 @@ impl Soak {
     fn kill_readers(&self, work: &dyn Fn()) {
         for _ in 0..20 {
             for reader in family(self.exporter.agent.pid()).into_iter().skip(1) {
-                kill_process(Pid::from_raw(reader as i32).unwrap(), Signal::KILL).ok();
+                send_signal(reader, Signal::KILL).ok();
             }
             work();
         }

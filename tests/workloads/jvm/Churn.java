@@ -1,5 +1,6 @@
 package shop;
 
+import java.io.File;
 import java.nio.charset.StandardCharsets;
 import java.util.Random;
 
@@ -10,6 +11,13 @@ import java.util.Random;
 public final class Churn extends ClassLoader {
     /** How often each is run. */
     static int calls;
+
+    static final File LATE = new File("late.so");
+
+    /** Once that file is there, it is loaded, and the classes call it. */
+    public static boolean isLoaded;
+
+    public static native void detour();
 
     static void even(Runnable task) {
         for (int i = 0; i < calls; i++) {
@@ -43,6 +51,10 @@ public final class Churn extends ClassLoader {
             }
             if (round % (20_000 / calls) == 0) {
                 System.gc();
+                if (!isLoaded && LATE.exists()) {
+                    System.load(LATE.getAbsolutePath());
+                    isLoaded = true;
+                }
             }
         }
     }
@@ -55,6 +67,9 @@ final class Made00000000 implements Runnable {
     public void run() {
         for (int i = 0; i < 1000; i++) {
             state = state * 6364136223846793005L + i;
+        }
+        if (Churn.isLoaded) {
+            Churn.detour();
         }
     }
 }

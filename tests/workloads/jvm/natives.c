@@ -1,4 +1,4 @@
-// The native methods of Awkward and Damaged. Built with frame pointers.
+// The native methods of Awkward, Churn and Damaged. Built with frame pointers.
 #include "../spin.h"
 #include <dlfcn.h>
 #include <jni.h>
@@ -11,6 +11,11 @@ JNIEXPORT jlong JNICALL Java_shop_Awkward_run_1natives_1down(JNIEnv *env, jclass
     static jmethodID up;
     if (!up) up = (*env)->GetStaticMethodID(env, class, "run_natives_down_up", "(J)J");
     return (*env)->CallStaticLongMethod(env, class, up, x) + 1;
+}
+
+JNIEXPORT void JNICALL Java_shop_Churn_detour(JNIEnv *env, jclass class) {
+    (void)env, (void)class;
+    for (volatile int i = 0; i < 2000; i++) {}
 }
 
 #define STAGE(name) FRAME static void name(void) { SPIN(150); }

@@ -7,6 +7,7 @@ use profiler_common::runtime::jvm::{
 };
 
 const MAX_CODELETS: usize = 1024;
+const MAX_COUNTERS: u32 = 1024;
 const MAX_EARLY_BLOBS: usize = 256;
 const MAX_DESCRIPTION: usize = 256;
 /// A method entry has built its frame within so many bytes.
@@ -34,6 +35,7 @@ pub fn find(tables: &Tables, version: u16) -> Result<Layout, Refusal> {
         call_stub: call_stub(tables, cache)?,
         thawing: thawing(tables, &heaps, code.start, segment_shift)?,
         shared: shared.unwrap_or_default(),
+        unloadings: unloadings(tables)?,
         offsets: offsets(tables, version, segment_shift)?,
     })
 }
@@ -77,6 +79,29 @@ fn offsets(tables: &Tables, version: u16, segment_shift: u16) -> Result<Offsets,
         version,
         _padding: 0,
     })
+}
+
+/// The count of unloaded classes. With `-XX:-UsePerfData`, that of all collections has to do.
+fn unloadings(tables: &Tables) -> Result<u64, Refusal> {
+    counter(tables, b"java.cls.unloadedClasses").or_else(|_| {
+        let heap: u64 = tables.variable("Universe::_collectedHeap")?;
+        Ok(heap.wrapping_add(tables.number("CollectedHeap::_total_collections")?))
+    })
+}
+
+/// The address of one of the values that `jstat` shows.
+fn counter(tables: &Tables, name: &[u8]) -> Result<u64, Refusal> {
+    let from = |base: u64, field| Ok(base.wrapping_add(tables.field::<u32>(base, field)?.into()));
+    let start = tables.variable("PerfMemory::_prologue")?;
+    let mut entry = from(start, "PerfDataPrologue::entry_offset")?;
+    for _ in 0..MAX_COUNTERS.min(tables.field(start, "PerfDataPrologue::num_entries")?) {
+        let text = from(entry, "PerfDataEntry::name_offset")?;
+        if tables.memory.c_string(text, MAX_DESCRIPTION).is_some_and(|text| text == name) {
+            return from(entry, "PerfDataEntry::data_offset");
+        }
+        entry = from(entry, "PerfDataEntry::entry_length")?;
+    }
+    Err(unexpected("its counters"))
 }
 
 /// With the logarithm of the size of their segments.

@@ -51,6 +51,8 @@ pub struct Layout {
     pub thawing: Span,
     /// The archive of shared classes, which are never unloaded.
     pub shared: Span,
+    /// The address of a count that rises before the memory of a class is freed.
+    pub unloadings: u64,
     pub offsets: Offsets,
 }
 

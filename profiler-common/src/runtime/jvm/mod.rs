@@ -46,6 +46,11 @@ impl Walker for Jvm {
     }
 
     #[inline(always)]
+    fn epoch_address(layout: &Layout) -> u64 {
+        layout.unloadings
+    }
+
+    #[inline(always)]
     fn step(
         layout: &Layout,
         cursor: &mut Cursor,

@@ -1,9 +1,9 @@
 //! Memory that is damaged, or used again for other classes.
 
 use super::{OFTEN, VERSIONS, launch, record_java, workshop};
-use profiler_tests::agent::{Recorder, Stack, agent, record, start};
+use profiler_tests::agent::{Recorder, Recording, Stack, agent, record, start};
 use profiler_tests::otlp::{Sample, all_samples};
-use profiler_tests::process::Running;
+use profiler_tests::process::{Running, Signal, family, send_signal};
 use profiler_tests::receiver::Receiver;
 use profiler_tests::usage::most_heap;
 use profiler_tests::workload::jvm::java;
@@ -38,24 +38,53 @@ fn damage_cuts_a_stack_and_gives_no_false_name() {
 
 const CHURN: &str = "-XX:+UseSerialGC -Xmx32m -XX:CompileCommand=dontinline,*::run shop.Churn";
 
+/// Each class of `Churn` is called by the function that its number tells.
+#[track_caller]
+fn assert_true_callers(recording: &Recording, least: u64) {
+    let caller = |stack: &Stack| {
+        let number =
+            stack.user.iter().find_map(|f| f.strip_prefix("shop.Made")?.strip_suffix(".run"))?;
+        Some(["even", "odd"][number.parse::<usize>().unwrap() % 2])
+    };
+    recording.assert_all(
+        least,
+        |stack| caller(stack).is_some() && !stack.is_cut(),
+        |stack| stack.has(&format!("shop.Churn.{}", caller(stack).unwrap())),
+    );
+}
+
 #[test]
 fn a_class_never_gets_the_name_of_one_that_had_its_address() {
     let workshop = workshop();
     for (version, tier) in VERSIONS.into_iter().zip(["-XX:ReservedCodeCacheSize=3m", "-Xint", ""]) {
         let recording = record_java(&workshop, version, &format!("{tier} {CHURN} 400"), 1.5);
-        let caller = |stack: &Stack| {
-            let number = stack
-                .user
-                .iter()
-                .find_map(|f| f.strip_prefix("shop.Made")?.strip_suffix(".run"))?;
-            Some(["even", "odd"][number.parse::<usize>().unwrap() % 2])
-        };
-        recording.assert_all(
-            200,
-            |stack| caller(stack).is_some() && !stack.is_cut(),
-            |stack| stack.has(&format!("shop.Churn.{}", caller(stack).unwrap())),
-        );
+        assert_true_callers(&recording, 200);
         recording.assert_complete(0.99);
+    }
+}
+
+#[test]
+fn a_stack_copy_that_outwaits_its_classes_is_cut() {
+    for (version, options) in VERSIONS.into_iter().zip(["", "-Xint", "-XX:-UsePerfData"]) {
+        let workshop = workshop();
+        let recorder = Recorder::start(&[OFTEN, &["--log-level=debug"]].concat());
+        let java = launch(&workshop, version, &format!("{options} {CHURN} 400"));
+        recorder.agent.wait_for("runs HotSpot");
+        java.let_run(0.2);
+        let readers = &family(recorder.agent.pid())[1..];
+        for reader in readers {
+            send_signal(*reader, Signal::STOP).unwrap();
+        }
+        // Samples in the new library wait for its rules.
+        std::fs::rename(workshop.path("natives.so"), workshop.path("late.so")).unwrap();
+        java.let_run(0.7);
+        for reader in readers {
+            send_signal(*reader, Signal::CONT).ok();
+        }
+        java.let_run(0.3);
+        let recording = recorder.stop();
+        assert_true_callers(&recording, 50);
+        assert!(recording.stderr.contains("code replaced"), "{}", recording.stderr);
     }
 }
 
