@@ -1,4 +1,4 @@
-// Once it gets SIGUSR1, prints how long each chore takes: the median of many batches, in wall time.
+// Once it gets SIGUSR1, prints the nanoseconds that each chore takes: the median of its batches, in wall time.
 #include "spin.h"
 #include <fcntl.h>
 #include <signal.h>
@@ -9,7 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { BATCHES = 9 };
+enum { BATCHES = 3 };
 static int file;
 
 static void fork_and_exec(void) {
@@ -35,12 +35,12 @@ static double nanoseconds(void) {
 }
 
 // A batch is long enough to hold several samples.
-static void time_chore(void (*chore)(void), int repeats, double unit) {
+static void time_chore(void (*chore)(void), int repeats) {
     double times[BATCHES];
     for (int batch = 0; batch < BATCHES; batch++) {
         double start = nanoseconds();
         for (int i = 0; i < repeats; i++) chore();
-        times[batch] = (nanoseconds() - start) / repeats / unit;
+        times[batch] = (nanoseconds() - start) / repeats;
     }
     qsort(times, BATCHES, sizeof *times, compare);
     printf("%f\n", times[BATCHES / 2]), fflush(stdout);
@@ -51,9 +51,9 @@ int main(void) {
     sigemptyset(&go), sigaddset(&go, SIGUSR1), sigprocmask(SIG_BLOCK, &go, NULL);
     file = open("/bin/true", O_RDONLY);
     puts("ready"), fflush(stdout), sigwaitinfo(&go, NULL);
-    time_chore(fork_and_exec, 200, 1e3);
-    time_chore(map_code, 20000, 1e3);
-    time_chore(map_data, 20000, 1e3);
-    time_chore(call, 400000, 1);
-    time_chore(sort, 500, 1e3);
+    time_chore(fork_and_exec, 50);
+    time_chore(map_code, 5000);
+    time_chore(map_data, 5000);
+    time_chore(call, 60000);
+    time_chore(sort, 400);
 }

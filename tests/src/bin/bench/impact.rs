@@ -1,7 +1,8 @@
 //! What a profiler costs the programs that it watches.
 
 use crate::contender::{Contender, Orders};
-use crate::table::{median, number, print_head, print_row, spread};
+use crate::paired;
+use crate::table::{print_head, print_row, spread};
 use profiler_tests::agent::agent;
 use profiler_tests::otlp;
 use profiler_tests::process::{Running, Signal, run};
@@ -10,36 +11,23 @@ use profiler_tests::workload::{CC, Workshop};
 use std::thread::sleep;
 use std::time::{Duration, UNIX_EPOCH};
 
-const CHORES: [&str; 5] =
-    ["Fork and exec µs", "Executable mmap µs", "Other mmap µs", "System call ns", "Sorting µs"];
+const CHORES: [&str; 5] = ["Fork and exec", "Executable mmap", "Other mmap", "getppid", "Sorting"];
+/// Many short runs tell more than a few long ones, over which the machine's speed drifts.
+const PARTS_OF_RUN: u32 = 10;
 const FREQUENCY: u32 = 99;
 
 pub fn report(contenders: &[Contender], runs: u32) {
     let workshop =
         Workshop::build(&format!("{CC} $SRC/chores.c -o chores; {CC} $SRC/split.c -o split"));
-    print_head(&["Profiler"], &CHORES);
-    // The machine's speed drifts, so each run is held against those just before and after it.
-    let mut before = chores(&workshop, None);
-    let mut alone = vec![before];
+    print_head(&["Profiler", "Chore"], &paired::COLUMNS);
     for contender in contenders {
-        let added: Vec<[f64; CHORES.len()]> = (0..runs)
-            .map(|_| {
-                let (watched, after) =
-                    (chores(&workshop, Some(contender)), chores(&workshop, None));
-                let before = std::mem::replace(&mut before, after);
-                alone.push(after);
-                std::array::from_fn(|chore| watched[chore] - (before[chore] + after[chore]) / 2.0)
-            })
-            .collect();
-        let cell = |chore: usize| {
-            let added = median(added.iter().map(|run| run[chore]));
-            let share = 100.0 * added / median(alone.iter().map(|run| run[chore]));
-            format!("{}{} ({share:+.1}%)", if added < 0.0 { "" } else { "+" }, number(added))
-        };
-        print_row(&[contender.name()], (0..CHORES.len()).map(cell));
+        let rows = paired::compare(runs * PARTS_OF_RUN, |is_watched| {
+            chores(&workshop, is_watched.then_some(contender))
+        });
+        for (chore, cells) in CHORES.into_iter().zip(rows) {
+            print_row(&[contender.name(), chore], cells);
+        }
     }
-    let column = |chore: usize| spread(&alone.iter().map(|run| run[chore]).collect::<Vec<_>>());
-    print_row(&["None"], (0..CHORES.len()).map(column));
 
     let _busy = Running::start(&mut workshop.command("exec ./split"));
     let delays: Vec<_> = (0..runs).map(|_| first_sample()).collect();

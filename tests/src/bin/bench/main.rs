@@ -4,6 +4,7 @@ mod contender;
 mod history;
 mod impact;
 mod measure;
+mod paired;
 mod quality;
 mod replay;
 mod scaling;
@@ -51,7 +52,7 @@ struct Options {
 
 #[derive(Subcommand)]
 enum Part {
-    /// How much profilers slow programs down, and how soon ours takes its first sample
+    /// How much profilers slow programs down, and how soon ours takes its first sample. Each run is ten short ones
     Impact,
     /// How much off-CPU and memory profiles slow programs down. It takes about 20 runs to see 1%
     Tracepoints {

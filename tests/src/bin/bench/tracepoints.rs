@@ -1,6 +1,7 @@
 //! What the tracepoints of off-CPU time and memory cost the programs that pass them.
 
-use crate::table::{median, number, print_head, print_row};
+use crate::paired;
+use crate::table::{print_head, print_row};
 use profiler_tests::agent::{agent, start};
 use profiler_tests::process::{Running, Signal, family};
 use profiler_tests::receiver::Receiver;
@@ -63,7 +64,7 @@ impl Work {
 
 pub fn report(works: &[Work], profiles: &[String], runs: u32) {
     let (workshop, receiver) = (Workshop::compile("restless"), Receiver::start(0));
-    print_head(&["Work", "--profile"], &["Alone, ns", "Added, ns", "Added", "Middle half"]);
+    print_head(&["Work", "--profile"], &paired::COLUMNS);
     for work in works {
         let workload = Running::start(&mut workshop.command(&work.script()));
         let count = || wait_for("the workload", || work.count(&workload, &workshop));
@@ -75,25 +76,17 @@ pub fn report(works: &[Work], profiles: &[String], runs: u32) {
         };
         for profile in profiles {
             let options = ["run", "--listen=off", "--profile", profile];
-            // The machine's speed drifts, so each run is held against those just before and after it.
-            let (mut alone, mut added) = (vec![measure()], Vec::new());
-            for run in 0..runs as usize {
+            let [cells] = paired::compare(runs, |is_watched| {
+                if !is_watched {
+                    return [measure()];
+                }
                 let agent = start(agent(&options).args(["--otlp-endpoint", &receiver.url()]));
                 sleep(WARM_UP);
                 let watched = measure();
                 agent.stop(Signal::TERM);
-                alone.push(measure());
-                added.push(watched - (alone[run] + alone[run + 1]) / 2.0);
-            }
-            added.sort_by(f64::total_cmp);
-            let (alone, quarter) = (median(alone), added.len() / 4);
-            let share = |added: f64| format!("{:+.1}%", 100.0 * added / alone);
-            let half = [added[quarter], added[added.len() - 1 - quarter]].map(share).join(" to ");
-            let added = median(added);
-            print_row(
-                &[&format!("{work:?}"), profile],
-                [number(alone), number(added), share(added), half],
-            );
+                [watched]
+            });
+            print_row(&[&format!("{work:?}"), profile], cells);
         }
     }
 }
