@@ -56,15 +56,28 @@ pub fn static_build<'a>(
     Ok(cargo.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")))
 }
 
-/// The agent for the guests. clippy compiles it, so that one build serves both the lint and the tests.
-pub fn build_test_agent(sh: &Shell) -> Result<PathBuf> {
-    let cargo = cmd!(sh, "cargo build {CHECKED_BUILD...} --bin profiler-agent")
+/// A folder of its own keeps that build from locking the others out.
+fn test_agent_directory() -> PathBuf {
+    target_directory().join("guests")
+}
+
+pub fn test_agent() -> PathBuf {
+    test_agent_directory().join(TARGET).join("checked/profiler-agent")
+}
+
+/// Completes the command that builds the agent for the guests. clippy compiles it, so that one build
+/// serves both the lint and the tests.
+pub fn build_test_agent<'a>(sh: &Shell, cargo: Cmd<'a>) -> Result<Cmd<'a>> {
+    let cargo = cargo
+        .arg("build")
+        .args(CHECKED_BUILD)
+        .args(["--bin", "profiler-agent", "--target-dir"])
+        .arg(test_agent_directory())
         .env("RUSTC_WORKSPACE_WRAPPER", "clippy-driver")
         .env("CLIPPY_ARGS", "-Dwarnings");
-    static_build(sh, cargo, Architecture::Arm64, Vec::new())?.run()?;
-    Ok(target_directory().join(TARGET).join("checked/profiler-agent"))
+    static_build(sh, cargo, Architecture::Arm64, Vec::new())
 }
 
 pub fn lint(sh: &Shell) -> Result<()> {
-    build_test_agent(sh).map(drop)
+    Ok(build_test_agent(sh, sh.cmd("cargo"))?.run()?)
 }

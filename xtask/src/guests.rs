@@ -39,11 +39,11 @@ pub fn provide_kernels(sh: &Shell) -> Result<()> {
     Ok(())
 }
 
-/// Provides what the guests of arm64 take beyond their kernels.
+/// Provides what the guests of arm64 take beyond their kernels and the agent.
 pub fn provide_arm64(sh: &Shell) -> Result<()> {
     tools::install_packages(sh, &["qemu-system-arm"])?;
     sh.set_var("TEST_ARM64_CC", cross::c_compiler(sh)?);
-    sh.set_var("TEST_ARM64_AGENT", cross::build_test_agent(sh)?);
+    sh.set_var("TEST_ARM64_AGENT", cross::test_agent());
     Ok(())
 }
 

@@ -7,7 +7,7 @@ use xshell::{Shell, cmd};
 const SCRIPT_TOOLS: [&str; 4] =
     ["typescript@7.1.2", "eslint@10.17.0", "@eslint/js@10.0.1", "prettier@3.10.3"];
 
-/// It reuses the macros and the C code of the build for the tests, and waits while that runs.
+/// It reuses the macros and the C code of the build for the tests.
 pub fn clippy(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo clippy {CHECKED_BUILD...} --all-targets -- -D warnings").run()?;
     Ok(cmd!(sh, "cargo clippy --locked --package xtask --all-targets -- -D warnings").run()?)

@@ -10,9 +10,10 @@ mod ebpf;
 mod guests;
 mod lint;
 mod runtimes;
+mod suites;
 mod tools;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use architecture::Architecture;
 use clap::Parser;
 use std::os::unix::process::CommandExt;
@@ -118,10 +119,10 @@ fn perform() -> Result<()> {
             let agent = build_agent(&sh, "release")?;
             Err(tools::as_root(agent, &["PROFILER_", "OTEL_"]).args(arguments).exec().into())
         }
-        Task::Test { filters } => test(&sh, &filters),
-        Task::InstallForTests => install_for_tests(&sh),
-        Task::BuildTests => build_tests(&sh),
-        Task::Vm { filters } => vm(&sh, &filters),
+        Task::Test { filters } => suites::run(&sh, &filters),
+        Task::InstallForTests => suites::install(&sh),
+        Task::BuildTests => suites::build(&sh),
+        Task::Vm { filters } => suites::run_vm(&sh, &filters),
         Task::Soak { arguments } => run_test_program(&sh, "soak", &arguments),
         Task::Bench { arguments } => run_test_program(&sh, "bench", &arguments),
         Task::Coverage { arguments } => run_test_program(&sh, "coverage", &arguments),
@@ -151,65 +152,6 @@ fn target_directory() -> PathBuf {
 fn build_agent(sh: &Shell, profile: &str) -> Result<PathBuf> {
     cmd!(sh, "cargo build --locked --profile {profile} --package profiler-agent").run()?;
     Ok(target_directory().join(profile).join("profiler-agent"))
-}
-
-fn test(sh: &Shell, filters: &[String]) -> Result<()> {
-    install_for_tests(sh)?;
-    build_tests(sh)?;
-    if filters.iter().any(|word| word.ends_with("-ignored")) {
-        runtimes::install_for_slow_tests(sh)?;
-    }
-    let filters = with_arm64(sh, filters)?;
-    // These two mostly wait, and do not mind a busy machine.
-    let hostile = Command::from(tests(sh, "--test hostile", 2, &filters)).spawn();
-    let deployment = tests(sh, "--test deployment", 1, &filters).run();
-    let hostile = hostile?.wait()?;
-    tests(sh, "--lib --bins --test end_to_end --test runtimes --test types --test vm", 1, &filters)
-        .run()?;
-    ensure!(hostile.success(), "tests in tests/hostile failed");
-    Ok(deployment?)
-}
-
-fn install_for_tests(sh: &Shell) -> Result<()> {
-    install_for_guests(sh)?;
-    sh.set_var("TEST_COLLECTOR", collector::build(sh)?);
-    tools::install_control_plane(sh)
-}
-
-fn install_for_guests(sh: &Shell) -> Result<()> {
-    tools::install_test_packages(sh)?;
-    guests::provide_kernels(sh)
-}
-
-fn build_tests(sh: &Shell) -> Result<()> {
-    sh.set_var("TEST_AGENT", target_directory().join("checked/profiler-agent"));
-    Ok(cmd!(sh, "cargo build {CHECKED_BUILD...} --quiet --bins --tests").run()?)
-}
-
-fn vm(sh: &Shell, filters: &[String]) -> Result<()> {
-    install_for_guests(sh)?;
-    build_tests(sh)?;
-    Ok(tests(sh, "--test vm", 1, &with_arm64(sh, filters)?).arg("--nocapture").run()?)
-}
-
-/// The build for arm64 takes minutes, which a run of a few other tests should not wait for. Returns
-/// the filters that go with that.
-fn with_arm64(sh: &Shell, filters: &[String]) -> Result<Vec<String>> {
-    let is_wanted = filters.iter().all(|word| word.starts_with('-'))
-        || filters.iter().any(|word| word.contains("arm64"));
-    if is_wanted {
-        guests::provide_arm64(sh)?;
-    }
-    Ok(filters.iter().cloned().chain((!is_wanted).then(|| "--skip=arm64::".into())).collect())
-}
-
-/// Most tests compare samples with CPU time, and so take turns.
-fn tests<'a>(sh: &'a Shell, targets: &str, at_once: u32, filters: &[String]) -> Cmd<'a> {
-    tools::isolate_cargo_targets(sh);
-    // People type one out of habit, and behind a second all options would count as names.
-    let filters = filters.iter().filter(|word| *word != "--");
-    let (targets, threads) = (targets.split(' '), format!("--test-threads={at_once}"));
-    cmd!(sh, "cargo test {CHECKED_BUILD...} {targets...} --no-fail-fast -- {threads} {filters...}")
 }
 
 fn run_test_program(sh: &Shell, name: &str, arguments: &[String]) -> Result<()> {

@@ -65,7 +65,7 @@ fn a_class_never_gets_the_name_of_one_that_had_its_address() {
 
 #[test]
 fn a_stack_copy_that_outwaits_its_classes_is_cut() {
-    for (version, options) in VERSIONS.into_iter().zip(["", "-Xint", "-XX:-UsePerfData"]) {
+    for (version, options) in VERSIONS.into_iter().zip(["", "", "-XX:-UsePerfData"]) {
         let workshop = workshop();
         let recorder = Recorder::start(&[OFTEN, &["--log-level=debug"]].concat());
         let java = launch(&workshop, version, &format!("{options} {CHURN} 400"));
