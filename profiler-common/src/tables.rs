@@ -168,6 +168,9 @@ impl CacheEntry {
     }
 }
 
+/// The rules that one CPU has used last. They take one page.
+pub type NearRules = [CacheEntry; 256];
+
 /// The setups of runtimes, by a hash of their content.
 #[repr(C)]
 pub struct RuntimeBucket {

@@ -12,7 +12,7 @@ use profiler_common::context::Context;
 use profiler_common::record::{Miss, Sample};
 use profiler_common::runtime::{ListCursor, Setup};
 use profiler_common::settings::{MAX_CGROUPS, Orders, SYMBOL_SIZE, Settings};
-use profiler_common::tables::{Chunk, Process, Shared, Tables};
+use profiler_common::tables::{Chunk, NearRules, Process, Shared, Tables};
 use profiler_common::wait::Bucket;
 use profiler_common::{MAX_KERNEL_FRAMES, MAX_USER_WORDS};
 
@@ -22,6 +22,9 @@ pub static SAMPLES: RingBuf = RingBuf::with_byte_size(1 << 21, 0);
 pub static TABLES: Array<Tables> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 #[map]
 pub static CHUNKS: Array<Chunk> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+/// In front of the cache in `TABLES`, where each rule of a stack is on another page, and so misses the TLB.
+#[map]
+pub static NEAR_RULES: PerCpuArray<NearRules> = PerCpuArray::with_max_entries(1, 0);
 #[map]
 pub static CHOSEN_PIDS: HashMap<u32, u8> = HashMap::with_max_entries(1, 0);
 #[map]

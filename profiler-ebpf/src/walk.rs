@@ -1,14 +1,15 @@
 //! Walks a native stack in the kernel, as far as the loaded rules go.
 
-use crate::maps::{CHUNKS, Scratch, Walk};
+use crate::maps::{CHUNKS, NEAR_RULES, Scratch, Walk};
 use crate::runtime::{self, GOES_ON};
 use crate::thread::CurrentThread;
 use aya_ebpf::helpers::bpf_loop;
 use profiler_common::MAX_USER_FRAMES;
 use profiler_common::record::ending;
+use profiler_common::rule::Rule;
 use profiler_common::runtime::RawFrame;
 use profiler_common::step::Step;
-use profiler_common::tables::{CodeKey, Process, Tables};
+use profiler_common::tables::{CodeKey, Process, Tables, spread};
 
 /// Adds user frames to the sample, and sets its ending.
 #[inline(always)]
@@ -57,9 +58,7 @@ fn add_frame(Walk { scratch, tables, process }: &mut Walk) -> u32 {
         return runtime::add_claimed(scratch, key.unwrap_or(CodeKey(0)));
     }
     let Some(key) = key else { return ending::UNKNOWN_CODE };
-    let Some(rule) = tables.rule(key, |index| CHUNKS.get(index)) else {
-        return ending::UNKNOWN_RULE;
-    };
+    let Some(rule) = rule(tables, key) else { return ending::UNKNOWN_RULE };
 
     let frame = RawFrame::native(cursor.frame_address(rule));
     let thread = &CurrentThread::walked(&scratch.miss.registers, &scratch.blocks);
@@ -68,6 +67,14 @@ fn add_frame(Walk { scratch, tables, process }: &mut Walk) -> u32 {
         runtime::push(scratch, RawFrame::place(scratch.miss.cursor.stack_pointer()));
     }
     runtime::push(scratch, frame).map_or(ending::TOO_DEEP, |()| ending)
+}
+
+#[inline(always)]
+fn rule(tables: &Tables, key: CodeKey) -> Option<Rule> {
+    let all = NEAR_RULES.get(0)?;
+    let near = &all[spread(key.0, all.len())];
+    let find = || tables.rule(key, |index| CHUNKS.get(index));
+    near.get(key.0).map(Rule).or_else(|| find().inspect(|rule| near.set(key.0, rule.0)))
 }
 
 #[inline(always)]

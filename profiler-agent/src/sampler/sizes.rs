@@ -2,7 +2,7 @@
 
 use crate::limits::MIB;
 use crate::profile::SampleType;
-use profiler_common::tables::{Chunk, Tables};
+use profiler_common::tables::{Chunk, NearRules, Tables};
 use profiler_common::wait::{Bucket, PLACES, THREAD_BUCKETS};
 
 /// What a sample takes of the ring on average: 40 frames, and one copy of 32 KiB in 50 samples.
@@ -58,6 +58,7 @@ impl Sizes {
         self.ring as usize
             + self.cpus * (self.side_band + rustix::param::page_size())
             + self.cpus * self.scratches as usize * BYTES_A_CPU
+            + self.cpus * size_of::<NearRules>()
             + self.waits as usize * size_of::<Bucket>()
             + self.counters as usize * BYTES_A_COUNTER
             + self.places as usize * 8
