@@ -1,19 +1,25 @@
 //! Runs each language's formatter and linter.
 
-use crate::{CHECKED_BUILD, ebpf, tools};
-use anyhow::Result;
+use crate::{CHECKED_BUILD, chart, cross, dist, ebpf, runtimes, tools};
+use anyhow::{Result, ensure};
+use std::process::Command;
 use xshell::{Shell, cmd};
 
 const SCRIPT_TOOLS: [&str; 4] =
     ["typescript@7.1.2", "eslint@10.17.0", "@eslint/js@10.0.1", "prettier@3.10.3"];
 
-/// It reuses the macros and the C code of the build for the tests.
-pub fn clippy(sh: &Shell) -> Result<()> {
-    cmd!(sh, "cargo clippy {CHECKED_BUILD...} --all-targets -- -D warnings").run()?;
+pub fn all(sh: &Shell) -> Result<()> {
+    // It reuses the macros and the C code of the build for the tests. Most of the others leave a core idle.
+    let clippy = cmd!(sh, "cargo clippy {CHECKED_BUILD...} --quiet --all-targets -- -D warnings");
+    let mut clippy = Command::from(clippy).spawn()?;
+    let rest = [others, runtimes::lint, chart::lint, dist::lint, cross::lint];
+    let rest = rest.iter().try_for_each(|run| run(sh));
+    ensure!(clippy.wait()?.success(), "clippy has failed");
+    rest?;
     Ok(cmd!(sh, "cargo clippy --locked --package xtask --all-targets -- -D warnings").run()?)
 }
 
-pub fn others(sh: &Shell) -> Result<()> {
+fn others(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo fmt --all --check").run()?;
     ebpf::lint(sh)?;
     scripts(sh)?;

@@ -133,11 +133,7 @@ fn perform() -> Result<()> {
         Task::Cluster { parts, source } => cluster::run(&sh, &parts, &source),
         Task::Offsets => runtimes::offsets(&sh, false),
         Task::Manifest => chart::write_manifest(&sh),
-        Task::Lint => {
-            [lint::others, runtimes::lint, chart::lint, dist::lint, lint::clippy, cross::lint]
-                .iter()
-                .try_for_each(|run| run(&sh))
-        }
+        Task::Lint => lint::all(&sh),
     }
 }
 

@@ -6,7 +6,6 @@ mod debuginfod;
 mod doctor;
 mod export;
 mod go;
-mod guests;
 mod judge;
 mod lifecycle;
 mod limits;

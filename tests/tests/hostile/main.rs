@@ -2,6 +2,7 @@
 
 mod conditions;
 mod faults;
+mod settings;
 
 use profiler_tests::workload::{CC, Workshop};
 
