@@ -2,7 +2,7 @@
 
 use profiler_tests::agent::{FAST, Recorder, Stack, record};
 use profiler_tests::otlp;
-use profiler_tests::process::{Running, run};
+use profiler_tests::process::{Running, Signal, run};
 use profiler_tests::usage::family_cpu_time;
 use profiler_tests::workload::{CC, Workshop, plugin, real};
 
@@ -39,7 +39,10 @@ fn children_of_a_server_that_is_older_than_the_agent() {
     let workshop = Workshop::compile("awkward");
     let server = Running::start(&mut workshop.command("exec ./awkward forking"));
     server.wait_for("serving");
+    // A child that is older than the agent too could end before it is read.
+    server.signal(Signal::STOP);
     let recorder = Recorder::start(&["--frequency", "199"]);
+    server.signal(Signal::CONT);
     let until = family_cpu_time(server.pid()) + 1.0;
     profiler_tests::wait_for("their work", || {
         (family_cpu_time(server.pid()) >= until).then_some(())
