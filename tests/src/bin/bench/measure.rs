@@ -79,11 +79,16 @@ pub fn measure(
     let first = read();
     let (mut memory, mut wake_ups) = (Vec::new(), WakeUps::default());
     let earlier_wake_ups = wake_ups.total(profiler.pid());
-    for second in 1..=windows * interval {
+    let sleep_until = |second: f64| {
+        sleep(Duration::from_secs_f64(second).saturating_sub(first.instant.elapsed()))
+    };
+    for second in 0..windows * interval {
+        // On the second, these readings would be sampled each time or never, and so differ between runs.
+        sleep_until(f64::from(second) + 0.9 * fastrand::f64());
         wake_ups.total(profiler.pid());
         memory.push(usage::memory(profiler.pid(), &others));
-        sleep(Duration::from_secs(second.into()).saturating_sub(first.instant.elapsed()));
     }
+    sleep_until((windows * interval).into());
     let last = read();
     let wake_ups = wake_ups.total(profiler.pid()) - earlier_wake_ups;
     // It does not send its last window when it is stopped.
