@@ -14,12 +14,14 @@ use std::io;
 use std::ops::Range;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
-/// So many stretches count as neighbours in a file that is hot, while the tables have much room, and in
-/// other cases. Around rare or late misses, little will run.
+/// So many stretches count as neighbours after a long run of misses in a file, while the tables have much
+/// room, and after a short one. Around rare or late misses, little will run.
 const FAR: u64 = 64;
 const NEAR: u64 = 8;
-/// A file is hot while its samples miss less than this apart.
-const HOT: u64 = crate::clock::SECOND;
+const LONG_RUN: u32 = 8;
+const SHORT_RUN: u32 = 3;
+/// The samples of a run are less than this apart.
+const PAUSE: u64 = crate::clock::SECOND;
 
 /// The memory of the kernel's two table maps.
 pub struct SharedTables {
@@ -73,8 +75,8 @@ pub struct KernelTables {
     /// Whether new rules take the place of others.
     is_full: bool,
     next_serial: u32,
-    /// By file, the times of the last two samples that lacked a rule.
-    misses: HashMap<u32, [u64; 2]>,
+    /// By file, how many samples in a run have lacked a rule, and the time of the last.
+    misses: HashMap<u32, (u32, u64)>,
 }
 
 impl KernelTables {
@@ -98,14 +100,17 @@ impl KernelTables {
     /// The stretch of a key that has no rule and, if code near it has run too, its neighbours in `code`: a
     /// miss costs much more than the rules of one more stretch, until they push out others.
     pub fn worth_loading(&mut self, key: CodeKey, code: Range<u64>, time: u64) -> Vec<CodeKey> {
-        let [last, before] = self.misses.entry(key.file()).or_default();
-        if *last != time {
-            *before = std::mem::replace(last, time);
+        let (run, last) = self.misses.entry(key.file()).or_default();
+        if time > *last {
+            (*run, *last) = (if time - *last < PAUSE { run.saturating_add(1) } else { 1 }, time);
         }
-        let is_hot = last.abs_diff(*before) < HOT;
         let has_room = self.chunk < self.shared.chunks().len() * 3 / 4
             && self.loaded < STRETCH_BUCKETS * STRETCH_WAYS / 2;
-        let size = STRETCH_SIZE * if has_room && is_hot { FAR } else { NEAR };
+        let size = match *run {
+            LONG_RUN.. if has_room => FAR * STRETCH_SIZE,
+            SHORT_RUN.. => NEAR * STRETCH_SIZE,
+            _ => STRETCH_SIZE,
+        };
         let first = key.0 & !(size - 1);
         let around = (first..first + size).step_by(STRETCH_SIZE as usize).map(CodeKey);
         let around = around.filter(|s| s.0 < code.end && code.start < s.0 + STRETCH_SIZE);
@@ -119,7 +124,7 @@ impl KernelTables {
     }
 
     pub fn sweep(&mut self, now: u64) {
-        self.misses.retain(|_, [last, _]| now < *last + HOT);
+        self.misses.retain(|_, (_, last)| now < *last + PAUSE);
     }
 
     fn holds(&self, stretch: CodeKey) -> bool {
@@ -288,26 +293,29 @@ mod tests {
     use super::*;
 
     #[test]
-    fn neighbours_are_loaded_from_the_second_miss_on_and_only_within_the_code() {
+    fn neighbours_are_loaded_near_code_that_has_run_and_only_within_the_code() {
         let mut tables = KernelTables::new(SharedTables::private(8).unwrap());
         let key = |stretch: u64| CodeKey(CodeKey::new(10, 0).0 + stretch * STRETCH_SIZE);
         let code = key(2).0 + 9..key(6).0 + 9;
-        assert_eq!(tables.worth_loading(CodeKey(key(3).0 + 1), code.clone(), HOT), [key(3)]);
+        for time in 1..=SHORT_RUN.into() {
+            assert_eq!(tables.worth_loading(CodeKey(key(3).0 + 1), code.clone(), time), [key(3)]);
+        }
         tables.load(key(3), &[]);
-        assert_eq!(tables.worth_loading(key(5), code, HOT), [5, 2, 4, 6].map(key));
+        assert_eq!(tables.worth_loading(key(5), code, 9), [5, 2, 4, 6].map(key));
     }
 
     #[test]
-    fn only_a_file_in_which_samples_keep_missing_is_read_far_ahead() {
+    fn a_file_is_read_further_ahead_the_longer_samples_keep_missing() {
         let mut tables = KernelTables::new(SharedTables::private(8).unwrap());
         let first = CodeKey::new(10, 0);
         tables.load(first, &[]);
         let mut count = |time| {
             tables.worth_loading(CodeKey(first.0 + STRETCH_SIZE), 0..u64::MAX, time).len() as u64
-                + 1
         };
-        let times = [2 * HOT, 2 * HOT, 4 * HOT, 4 * HOT + 1, 4 * HOT + 1, 6 * HOT];
-        assert_eq!(times.map(&mut count), [NEAR, NEAR, NEAR, FAR, FAR, NEAR]);
+        // The frames of one sample count once, and the first stretch is there already.
+        assert_eq!([1, 1, 1, 2, 3].map(&mut count), [1, 1, 1, 1, NEAR - 1]);
+        assert_eq!([4, 5, 6, 7].map(&mut count), [NEAR - 1; 4]);
+        assert_eq!([8, 2 * PAUSE].map(&mut count), [FAR - 1, 1]);
     }
 
     #[test]
