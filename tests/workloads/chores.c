@@ -1,4 +1,5 @@
-// Once it gets SIGUSR1, prints the nanoseconds that each chore takes: the median of its batches, in wall time.
+// Forks until it gets SIGUSR1.
+// Then prints the nanoseconds that each chore takes: the median of its batches, in wall time.
 #include "spin.h"
 #include <fcntl.h>
 #include <signal.h>
@@ -50,7 +51,8 @@ int main(void) {
     sigset_t go;
     sigemptyset(&go), sigaddset(&go, SIGUSR1), sigprocmask(SIG_BLOCK, &go, NULL);
     file = open("/bin/true", O_RDONLY);
-    puts("ready"), fflush(stdout), sigwaitinfo(&go, NULL);
+    puts("ready"), fflush(stdout);
+    while (sigtimedwait(&go, NULL, &(struct timespec){0}) < 0) fork_and_exec();
     time_chore(fork_and_exec, 50);
     time_chore(map_code, 5000);
     time_chore(map_data, 5000);

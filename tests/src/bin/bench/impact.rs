@@ -14,6 +14,8 @@ use std::time::{Duration, UNIX_EPOCH};
 const CHORES: [&str; 5] = ["Fork and exec", "Executable mmap", "Other mmap", "getppid", "Sorting"];
 /// Many short runs tell more than a few long ones, over which the machine's speed drifts.
 const PARTS_OF_RUN: u32 = 10;
+/// For a profiler to start, and to get to know the programs.
+const WARM_UP: Duration = Duration::from_secs(3);
 const FREQUENCY: u32 = 99;
 
 pub fn report(contenders: &[Contender], runs: u32) {
@@ -42,11 +44,8 @@ fn chores(workshop: &Workshop, contender: Option<&Contender>) -> [f64; CHORES.le
     let orders =
         Orders { frequency: FREQUENCY, interval: 10, port, workload: workload.pid(), scratch };
     let profiler = contender.map(|contender| Running::start(&mut contender.command(&orders)));
-    match contender {
-        Some(Contender::Ours) => profiler.iter().for_each(|ours| ours.wait_for("sampling")),
-        // Peers do not all say when they have started.
-        Some(_) => sleep(Duration::from_secs(3)),
-        None => {}
+    if profiler.is_some() {
+        sleep(WARM_UP);
     }
     let printed = workload.stop(Signal::USR1).stdout;
     let mut figures = printed.lines().skip(1).map(|line| line.parse().unwrap());
