@@ -36,6 +36,7 @@ public final class Churn extends ClassLoader {
         byte[] bytes = Churn.class.getResourceAsStream("Made00000000.class").readAllBytes();
         String template = new String(bytes, StandardCharsets.ISO_8859_1);
         Random random = new Random(1);
+        int collections = 0;
         System.out.println("ready");
         for (int round = 1; ; round++) {
             int number = 10_000_000 + 2 * round + random.nextInt(2);
@@ -51,7 +52,9 @@ public final class Churn extends ClassLoader {
             }
             if (round % (20_000 / calls) == 0) {
                 System.gc();
-                if (!isLoaded && LATE.exists()) {
+                if (isLoaded) {
+                    System.out.println("collections since: " + ++collections);
+                } else if (LATE.exists()) {
                     System.load(LATE.getAbsolutePath());
                     isLoaded = true;
                 }

@@ -77,7 +77,7 @@ fn a_stack_copy_that_outwaits_its_classes_is_cut() {
         }
         // Samples in the new library wait for its rules.
         std::fs::rename(workshop.path("natives.so"), workshop.path("late.so")).unwrap();
-        java.let_run(0.7);
+        java.wait_for("collections since: 3");
         for reader in readers {
             send_signal(*reader, Signal::CONT).ok();
         }
