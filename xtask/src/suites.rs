@@ -13,10 +13,11 @@ pub fn run(sh: &Shell, filters: &[String]) -> Result<()> {
         Arm64::start(sh, filters)?.wait()?;
     }
     let passes = |targets| suite(sh, targets, 1, filters).run().is_ok();
-    // These three wait a lot, and do not mind a busy machine.
+    // These two wait a lot, and do not mind a busy machine.
     let mut hostile = Command::from(suite(sh, "--test hostile", 2, filters)).spawn()?;
-    let mut passed = passes("--test deployment") & passes("--test delivery");
+    let mut passed = passes("--test deployment");
     passed &= hostile.wait()?.success();
+    passed &= passes("--test delivery");
     let arm64 = Arm64::start(sh, filters)?;
     passed &= passes("--lib --bins --test end_to_end --test runtimes --test types");
     arm64.wait()?;

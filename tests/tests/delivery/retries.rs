@@ -120,8 +120,7 @@ fn requests_are_split_until_the_receiver_takes_them() {
         let samples = all_samples(&requests);
         let deep =
             samples.iter().filter(|s| s.has("main") && s.has("bottom") && s.locations.len() > 900);
-        let of_mazes = samples.iter().filter(|s| s.resource["service.name"] == "maze");
-        assert!(otlp::count(deep) > otlp::count(of_mazes) / 2);
+        assert!(otlp::count(deep) > taken / 2);
 
         // A quota must not be taken for a size limit, down to the last sample.
         let receiver = Receiver::answering(0, too_large);
