@@ -44,8 +44,12 @@ fn chores(workshop: &Workshop, contender: Option<&Contender>) -> [f64; CHORES.le
     let orders =
         Orders { frequency: FREQUENCY, interval: 10, port, workload: workload.pid(), scratch };
     let profiler = contender.map(|contender| Running::start(&mut contender.command(&orders)));
-    if profiler.is_some() {
+    if let Some(profiler) = &profiler {
         sleep(WARM_UP);
+        // Peers do not all say when they have started.
+        if matches!(contender, Some(Contender::Ours)) {
+            profiler.wait_for("sampling");
+        }
     }
     let printed = workload.stop(Signal::USR1).stdout;
     let mut figures = printed.lines().skip(1).map(|line| line.parse().unwrap());
