@@ -1,7 +1,7 @@
 //! Runs the agent under other kernels, in QEMU.
 
 use crate::agent::Recording;
-use crate::process::{Running, run};
+use crate::process::{Finished, Running, run};
 use crate::tool;
 use crate::workload::Workshop;
 use std::process::Command;
@@ -27,9 +27,15 @@ struct Machine {
     install: &'static str,
 }
 
+/// The CPUs take turns. With a thread each, one can keep its translation of the breakpoint that the kernel
+/// sets while it patches its code, and trap there for ever.
+///
+/// After a suspend, the firmware starts the second CPU at 0x10000 and does not wait for it. The loader puts
+/// a loop around `hlt` there, in place of whatever it would run.
 const X86_64: Machine = Machine {
     qemu: "qemu-system-x86_64",
-    options: "-cpu max -serial chardev:results",
+    options: "-accel tcg,thread=single -cpu max -serial chardev:results \
+        -device loader,addr=0x10000,data=0xfdebf4,data-len=4",
     // The kernel would fall back on a clock that is very slow to emulate.
     kernel_options: "tsc=reliable console=ttyS0 results=/dev/ttyS1",
     install: r#"cp /bin/busybox "$TEST_AGENT" root/bin
@@ -39,7 +45,8 @@ const X86_64: Machine = Machine {
 /// It signs return addresses, with an algorithm that is quick to emulate.
 const ARM64: Machine = Machine {
     qemu: "qemu-system-aarch64",
-    options: "-M virt -cpu max,pauth-impdef=on,sve=off -device virtio-serial-pci -device virtconsole,chardev=results",
+    options: "-accel tcg -M virt -cpu max,pauth-impdef=on,sve=off \
+        -device virtio-serial-pci -device virtconsole,chardev=results",
     kernel_options: "console=ttyAMA0 results=/dev/hvc0",
     install: r#"cp "$KERNEL/busybox" root/bin; aarch64-linux-gnu-strip -g "$TEST_ARM64_AGENT" -o root/bin/profiler-agent
         mkdir root/lib; cp -L /usr/aarch64-linux-gnu/lib/libc.so.6 /usr/aarch64-linux-gnu/lib/ld-linux-aarch64.so.1 root/lib"#,
@@ -90,13 +97,15 @@ pub fn run_in_guest(kernel: &str, files: &Workshop, script: &str) -> [String; 3]
 
     let mut qemu = Command::new(machine.qemu);
     qemu.current_dir(guest.path("")).arg("-kernel").arg(kernel.join("vmlinuz"));
-    qemu.args("-accel tcg -smp 2 -m 1024 -nic none -display none -no-reboot".split(' '));
+    qemu.args("-smp 2 -m 1024 -nic none -display none -no-reboot".split(' '));
     qemu.args("-initrd initramfs -serial stdio -chardev file,id=results,path=results".split(' '));
     qemu.args(machine.options.split(' '));
-    qemu.arg("-append").arg(format!("{} quiet panic=-1", machine.kernel_options));
-    let console = Running::start(&mut qemu).finish();
+    qemu.arg("-append")
+        .arg(format!("{} quiet panic=-1 no_console_suspend", machine.kernel_options));
+    let Finished { status, stdout, stderr } = Running::start(&mut qemu).finish();
     let results = std::fs::read_to_string(guest.path("results")).unwrap_or_default();
     let parts: Vec<_> = results.splitn(3, "---\n").map(String::from).collect();
-    let (stdout, stderr) = (console.stdout, console.stderr);
-    parts.try_into().unwrap_or_else(|_| panic!("the guest gave no results:\n{stdout}{stderr}"))
+    parts
+        .try_into()
+        .unwrap_or_else(|_| panic!("the guest gave no results, {status}:\n{stdout}{stderr}"))
 }

@@ -1,6 +1,6 @@
 //! Child processes that end with their test, and whose output can be waited for.
 
-use crate::wait_for;
+use crate::{patiently, wait_for};
 pub use rustix::process::Signal;
 use rustix::process::{Pid, kill_process, kill_process_group};
 use std::io::{BufRead, BufReader, Read};
@@ -118,7 +118,9 @@ impl Running {
     }
 
     pub fn finish(mut self) -> Finished {
-        let status = wait_for("a process to end", || self.child.try_wait().unwrap());
+        let Some(status) = patiently(|| self.child.try_wait().unwrap()) else {
+            panic!("gave up waiting for a process to end:\n{}{}", self.stdout(), self.stderr());
+        };
         kill_process_group(Pid::from_child(&self.child), Signal::KILL).ok();
         let closed = || self.stdout.reader.is_finished() && self.stderr.reader.is_finished();
         wait_for("its output to end", || closed().then_some(()));
