@@ -12,7 +12,13 @@ fn check(kernel: &str, compiler: &str) {
         profiler-agent record --profile off-cpu,memory -o a.folded -- sh -c './waits known; ./grows small
             echo 0 >/sys/fs/cgroup/slow/cgroup.procs; exec ./waits computes 100 >/dev/null'
         cat a.folded a.memory.folded >profile.folded
-        profiler-agent record -o a.pb.gz -- timeout 5 ./spans || true; zcat <a.pb.gz | strings | grep -o '0[1-4]0[1-4]0[0-9]*'";
+        ip link set lo up; profiler-agent run --no-token --frequency 49 --interval 500ms --cpu-limit 100 & agent=$!
+        ./spans & spans=$!
+        functions() { wget -qO- 127.0.0.1:7878/api/profile.pb.gz?trace=$(printf 0$1%.0s $(seq 16)) | zcat | grep -ao 'span_[1-4]'; }
+        for id in 1 2 3 4; do
+            until found=$(functions $id 2>/dev/null); do kill -0 $agent $spans; usleep 500000; done
+            echo trace $id: $(echo \"$found\" | sort -u).
+        done";
     let [folded, stdout, stderr] = run_in_guest(kernel, &files, script);
     let total = |function: &str, leaf: &str| -> f64 {
         let lines = folded.lines().filter_map(|line| line.rsplit_once(' '));
@@ -30,7 +36,8 @@ fn check(kernel: &str, compiler: &str) {
     assert_near("large", total("large", "_[k]"), 96.0 * MIB, 0.1);
     assert_near("small", total("small", "_[k]"), 32.0 * MIB, 0.1);
     assert!(total("computes", "[throttled]") > 400e6, "{folded}");
-    assert!((1..=4).all(|id| stdout.contains(&format!("0{id}").repeat(16))), "{stdout}{stderr}");
+    let is_linked = |id| stdout.contains(&format!("trace {id}: span_{id}."));
+    assert!((1..=4).all(is_linked), "{stdout}{stderr}");
 }
 
 #[test]
