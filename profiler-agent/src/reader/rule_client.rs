@@ -16,6 +16,8 @@ use std::sync::{Arc, Weak};
 
 /// For opening a file, and for each reply.
 const TIMEOUT: u64 = 3 * SECOND;
+/// For a reader's own start, which is slow on a starved host and no file's doing.
+const START_TIMEOUT: u64 = 10 * SECOND;
 /// Few enough that sending never blocks.
 const MAX_IN_FLIGHT: usize = 64;
 const CLOSE_INTERVAL: u64 = 4 * SECOND;
@@ -55,6 +57,9 @@ enum Sent {
 
 pub struct RuleClient {
     child: Option<Child>,
+    /// Whether the reader has yet to answer its greeting.
+    is_starting: bool,
+    is_first_flush: bool,
     orders: Orders,
     line: Line,
     on_opened: Arc<dyn Fn(Opened) + Send + Sync>,
@@ -82,6 +87,8 @@ impl RuleClient {
     ) -> Self {
         Self {
             child: None,
+            is_starting: false,
+            is_first_flush: true,
             orders: Orders { role: Role::Rules, max_heap },
             line,
             on_opened: Arc::new(on_opened),
@@ -158,10 +165,11 @@ impl RuleClient {
     /// The answers that have come, and the failures that are certain by now.
     pub fn collect(&mut self, now: u64) -> Vec<Answer> {
         while let Some(child) = self.child.as_mut().filter(|_| !self.in_flight.is_empty()) {
+            let timeout = if self.is_starting { START_TIMEOUT } else { TIMEOUT };
             match child.channel.receive() {
                 Ok(reply) => self.take_reply(reply, now),
                 Err(error) if error.kind() != io::ErrorKind::WouldBlock => self.restart(1, now),
-                Err(_) if self.turn_began + TIMEOUT < now => {
+                Err(_) if self.turn_began + timeout < now => {
                     Setback::FileOverdue.note();
                     self.restart(MAX_CRASHES, now);
                 }
@@ -183,6 +191,9 @@ impl RuleClient {
 
     fn take_reply(&mut self, reply: RuleReply, now: u64) {
         self.turn_began = now;
+        if std::mem::take(&mut self.is_starting) {
+            return;
+        }
         match (self.in_flight.pop_front(), reply) {
             (Some(Sent::Ask(Question::Describe(file))), RuleReply::Described(description)) => {
                 self.answers.push(Answer::Described(file, description));
@@ -223,6 +234,10 @@ impl RuleClient {
 
     /// Sends what is queued. `watch` gets the socket of each new reader.
     pub fn flush(&mut self, now: u64, watch: impl Fn(BorrowedFd) -> io::Result<()>) {
+        // It can start while the first samples are taken. If it fails to, the first question tries again.
+        if std::mem::take(&mut self.is_first_flush) && self.reader(&watch).is_ok() {
+            self.rest_at = Some(now + IDLE);
+        }
         // A busy reader has to close files too, or it gets slower with each.
         if self.last_close + CLOSE_INTERVAL <= now || self.newly_opened > MAX_IDLE_FILES / 2 {
             let closed = self.take_unused(now);
@@ -274,6 +289,21 @@ impl RuleClient {
         unused.map(|(serial, _)| serial).collect()
     }
 
+    /// Starts one if there is none.
+    fn reader(&mut self, watch: &impl Fn(BorrowedFd) -> io::Result<()>) -> io::Result<&mut Child> {
+        match &mut self.child {
+            Some(child) => Ok(child),
+            none => {
+                let child = Child::start(self.orders, None, &self.line.threads)?;
+                watch(child.channel.as_fd())?;
+                // The answer to a request for nothing tells when it is ready.
+                child.channel.send(&RuleRequest::Close(Vec::new()), None)?;
+                self.is_starting = true;
+                Ok(none.insert(child))
+            }
+        }
+    }
+
     fn send(
         &mut self,
         request: &RuleRequest,
@@ -286,18 +316,7 @@ impl RuleClient {
             self.turn_began = now;
         }
         self.in_flight.push_back(sent);
-        let mut attempt = || {
-            let child = match &mut self.child {
-                Some(child) => child,
-                none => {
-                    let child = Child::start(self.orders, None, &self.line.threads)?;
-                    watch(child.channel.as_fd())?;
-                    none.insert(child)
-                }
-            };
-            child.channel.send(request, file)
-        };
-        if let Err(error) = attempt() {
+        if let Err(error) = self.reader(watch).and_then(|child| child.channel.send(request, file)) {
             log::debug!("cannot reach the rule reader: {error}");
             // A reader that died with nothing to do is no file's fault. One that cannot start is.
             let idle = self.child.is_some() && self.in_flight.len() == 1;
