@@ -28,8 +28,13 @@ fn a_program_that_is_over_before_the_agent_wakes_has_its_stacks_and_its_own_serv
     samples
         .retain(|sample| sample.locations.first().is_some_and(|leaf| leaf.file.ends_with("/gzip")));
     assert!(otlp::count(&samples) > 100);
+    // Its `_start` has no name.
+    let program = std::fs::read("/usr/bin/gzip").unwrap();
+    let entry = u64::from_le_bytes(program[24..32].try_into().unwrap());
     for sample in samples {
-        assert!(sample.locations.len() > 3 && !sample.has("[cut]"), "{sample:?}");
+        let root = sample.locations.last().unwrap();
+        let in_start = (entry..entry + 48).contains(&root.address);
+        assert!(root.file.ends_with("/gzip") && in_start, "{sample:?}");
         assert_eq!(sample.resource["service.name"], "packer");
     }
 }
