@@ -31,10 +31,13 @@ fn a_program_that_is_over_before_the_agent_wakes_has_its_stacks_and_its_own_serv
     // Its `_start` has no name.
     let program = std::fs::read("/usr/bin/gzip").unwrap();
     let entry = u64::from_le_bytes(program[24..32].try_into().unwrap());
+    let in_start = |frame: &otlp::Location| {
+        frame.file.ends_with("/gzip") && (entry..entry + 48).contains(&frame.address)
+    };
     for sample in samples {
-        let root = sample.locations.last().unwrap();
-        let in_start = (entry..entry + 48).contains(&root.address);
-        assert!(root.file.ends_with("/gzip") && in_start, "{sample:?}");
+        let frames = &sample.locations;
+        assert!(frames.len() > 3 || in_start(&frames[0]), "{sample:?}");
+        assert!(in_start(frames.last().unwrap()) && !sample.has("[cut]"), "{sample:?}");
         assert_eq!(sample.resource["service.name"], "packer");
     }
 }
