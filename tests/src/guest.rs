@@ -5,11 +5,17 @@ use crate::process::{Finished, Running, run};
 use crate::tool;
 use crate::workload::Workshop;
 use std::process::Command;
+use std::time::Duration;
 
-/// The console is too slow and too noisy for results, so they leave by a second port.
+/// A guest does the work of many tests, several times slower, and may share its core with others.
+const PATIENCE: Duration = Duration::from_secs(400);
+
+/// The console is too slow and too noisy for results, so they leave by a second port. It only tells where a
+/// script stands that is about to be given up. If it stays empty, the kernel or the emulator hangs.
 const INIT: &str = "#!/bin/busybox sh
 /bin/busybox --install -s /bin
 mount -t proc proc /proc; mount -t sysfs sys /sys; mount -t devtmpfs dev /dev
+(sleep $((patience - 20)); ps | grep -v ']$'; tail -n 30 /stdout /stderr) &
 cd /work; sh -e /script >/stdout 2>/stderr
 exec >$results; stty raw <&1
 cat profile.folded; echo ---; cat /stdout; echo ---; cat /stderr
@@ -100,9 +106,9 @@ pub fn run_in_guest(kernel: &str, files: &Workshop, script: &str) -> [String; 3]
     qemu.args("-smp 2 -m 1024 -nic none -display none -no-reboot".split(' '));
     qemu.args("-initrd initramfs -serial stdio -chardev file,id=results,path=results".split(' '));
     qemu.args(machine.options.split(' '));
-    qemu.arg("-append")
-        .arg(format!("{} quiet panic=-1 no_console_suspend", machine.kernel_options));
-    let Finished { status, stdout, stderr } = Running::start(&mut qemu).finish();
+    let common = format!("quiet panic=-1 no_console_suspend patience={}", PATIENCE.as_secs());
+    qemu.arg("-append").arg(format!("{} {common}", machine.kernel_options));
+    let Finished { status, stdout, stderr } = Running::start(&mut qemu).finish_within(PATIENCE);
     let results = std::fs::read_to_string(guest.path("results")).unwrap_or_default();
     let parts: Vec<_> = results.splitn(3, "---\n").map(String::from).collect();
     parts

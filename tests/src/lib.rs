@@ -16,7 +16,7 @@ pub mod workload;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-/// How long anything may take before a test gives up.
+/// How long anything on the host may take before a test gives up.
 pub const PATIENCE: Duration = Duration::from_secs(180);
 
 /// A path that `cargo xtask` passes in a variable.
@@ -28,14 +28,14 @@ pub fn tool(variable: &str) -> PathBuf {
 }
 
 pub fn wait_for<T>(what: &str, condition: impl FnMut() -> Option<T>) -> T {
-    patiently(condition).unwrap_or_else(|| panic!("gave up waiting for {what}"))
+    poll(PATIENCE, condition).unwrap_or_else(|| panic!("gave up waiting for {what}"))
 }
 
-fn patiently<T>(mut condition: impl FnMut() -> Option<T>) -> Option<T> {
+fn poll<T>(patience: Duration, mut condition: impl FnMut() -> Option<T>) -> Option<T> {
     let start = Instant::now();
     loop {
         let value = condition();
-        if value.is_some() || start.elapsed() >= PATIENCE {
+        if value.is_some() || start.elapsed() >= patience {
             return value;
         }
         std::thread::sleep(Duration::from_millis(10));

@@ -1,6 +1,6 @@
 //! Child processes that end with their test, and whose output can be waited for.
 
-use crate::{patiently, wait_for};
+use crate::{PATIENCE, poll, wait_for};
 pub use rustix::process::Signal;
 use rustix::process::{Pid, kill_process, kill_process_group};
 use std::io::{BufRead, BufReader, Read};
@@ -8,6 +8,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 /// Runs a command that must succeed, and returns what it printed.
 #[track_caller]
@@ -117,8 +118,12 @@ impl Running {
         self.finish()
     }
 
-    pub fn finish(mut self) -> Finished {
-        let Some(status) = patiently(|| self.child.try_wait().unwrap()) else {
+    pub fn finish(self) -> Finished {
+        self.finish_within(PATIENCE)
+    }
+
+    pub fn finish_within(mut self, patience: Duration) -> Finished {
+        let Some(status) = poll(patience, || self.child.try_wait().unwrap()) else {
             panic!("gave up waiting for a process to end:\n{}{}", self.stdout(), self.stderr());
         };
         kill_process_group(Pid::from_child(&self.child), Signal::KILL).ok();

@@ -13,18 +13,20 @@ enum Outcome {
 use Outcome::*;
 
 /// Each case has shell commands that end in the start of the agent's command line. Their settings
-/// last into the later cases.
+/// last into the later cases. The workload only runs once the agent samples, as the guest's CPUs take turns.
 fn assert_outcomes(kernel: &str, cases: &[(String, Outcome)]) {
     let mut script = "! grep tracefs /proc/mounts
         mount -t securityfs none /sys/kernel/security; cd /proc/sys/kernel; chmod 755 / /work
         cp /work/split /tmp; chown 1000 /tmp/split; chmod 700 /tmp/split; chmod 755 /tmp
-        /work/hinder as 1000 /tmp/split & split=$!; PATH=$PATH:/work\n"
+        /work/hinder as 1000 /tmp/split & split=$!; PATH=$PATH:/work
+        wake() { while read -r line; do echo \"$line\"; case $line in *sampling*) kill -CONT $split; esac; done; }
+        until [ /proc/$split/exe -ef /tmp/split ]; do usleep 10000; done\n"
         .to_owned();
     for (start, _) in cases {
         script += &format!(
-            "rm -f /tmp/a.folded; ({start} profiler-agent record --log-level debug --pid $split \
-                --duration 1 -o /tmp/a.folded) 2>&1 && status=0 || status=$?
-            echo =status=$status=status=; cat /tmp/a.folded 2>&- || true; echo =case=\n"
+            "rm -f /tmp/a.folded; kill -STOP $split; {{ ({start} profiler-agent record --log-level debug \
+                --pid $split --duration 1 -o /tmp/a.folded) 2>&1 && status=0 || status=$?
+            echo =status=$status=status=; }} | wake; cat /tmp/a.folded 2>&- || true; echo =case=\n"
         );
     }
     let [_, output, errors] = run_in_guest(kernel, &programs(), &script);
