@@ -5,7 +5,8 @@ use crate::arch::cfi::{Translator, VENDOR};
 use crate::binary::elf::{Elf, Placed};
 use gimli::{
     BaseAddresses, CieOrFde, CommonInformationEntry, DebugFrame, EhFrame, EhFrameHdr, EndianSlice,
-    LittleEndian, UnwindContext, UnwindOffset, UnwindSection,
+    LittleEndian, Register, RegisterRule, UnwindContext, UnwindContextStorage, UnwindOffset,
+    UnwindSection, UnwindTableRow,
 };
 use profiler_common::rule::Rule;
 use profiler_common::tables::spread;
@@ -13,11 +14,20 @@ use std::cell::RefCell;
 use std::ops::Range;
 
 pub type Bytes<'a> = EndianSlice<'a, LittleEndian>;
+pub type TableRow = UnwindTableRow<usize, Compact>;
 type Entry<'a> = gimli::FrameDescriptionEntry<Bytes<'a>>;
 
 /// Version 1, with a 4-byte pointer and count, and 4-byte entries relative to the header.
 const USUAL_HEADER: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
 const RECENT: usize = 8;
+
+/// By default a row has room for 192 registers, all of which gimli copies for each function.
+pub struct Compact;
+
+impl UnwindContextStorage<usize> for Compact {
+    type Rules = Vec<(Register, RegisterRule<usize>)>;
+    type Stack = [TableRow; 4];
+}
 
 /// The start address and section offset of each function's entry, by address.
 enum Index<'a> {
@@ -157,7 +167,7 @@ impl<'a, S: UnwindSection<Bytes<'a>>> Cfi<'a, S> {
     }
 
     pub fn fill(&self, range: Range<u64>, rows: &mut Rows) {
-        let mut context = UnwindContext::new();
+        let mut context = UnwindContext::<_, Compact>::new_in();
         let first = self.index.count_up_to(range.start).saturating_sub(1);
         let starts_in_range =
             |index: &usize| self.index.get(*index).is_some_and(|(start, _)| start < range.end);

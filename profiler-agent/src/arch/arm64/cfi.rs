@@ -3,10 +3,8 @@
 
 use super::frame::{Place, rule};
 use crate::unwind::Rows;
-use crate::unwind::cfi::Bytes;
-use gimli::{
-    AArch64, CfaRule, CommonInformationEntry, Register, RegisterRule, UnwindTableRow, Vendor,
-};
+use crate::unwind::cfi::{Bytes, TableRow};
+use gimli::{AArch64, CfaRule, CommonInformationEntry, Register, RegisterRule, Vendor};
 use profiler_common::arch::{FP, SP};
 use profiler_common::rule::Rule;
 use std::ops::Range;
@@ -22,11 +20,11 @@ impl Translator {
         Self { return_column: common.return_address_register() }
     }
 
-    pub fn add_row(&self, row: &UnwindTableRow<usize>, span: Range<u64>, rows: &mut Rows) {
+    pub fn add_row(&self, row: &TableRow, span: Range<u64>, rows: &mut Rows) {
         rows.set(span, self.rule(row).unwrap_or(Rule::UNKNOWN));
     }
 
-    fn rule(&self, row: &UnwindTableRow<usize>) -> Option<Rule> {
+    fn rule(&self, row: &TableRow) -> Option<Rule> {
         if row.register(self.return_column) == Some(RegisterRule::Undefined) {
             return Some(Rule::ROOT);
         }

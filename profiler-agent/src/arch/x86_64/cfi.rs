@@ -1,10 +1,10 @@
 //! Makes a rule of a row of call frame information.
 
 use crate::unwind::Rows;
-use crate::unwind::cfi::Bytes;
+use crate::unwind::cfi::{Bytes, TableRow};
 use gimli::{
     CfaRule, CommonInformationEntry, Operation, Register, RegisterRule, UnwindExpression,
-    UnwindSection, UnwindTableRow, Vendor, X86_64,
+    UnwindSection, Vendor, X86_64,
 };
 use profiler_common::arch::{FP, SP};
 use profiler_common::rule::{Kind, Rule, Slot};
@@ -23,7 +23,7 @@ impl<'s, 'a, S: UnwindSection<Bytes<'a>>> Translator<'s, S> {
         Self { section }
     }
 
-    pub fn add_row(&self, row: &UnwindTableRow<usize>, span: Range<u64>, rows: &mut Rows) {
+    pub fn add_row(&self, row: &TableRow, span: Range<u64>, rows: &mut Rows) {
         let return_address = row.register(X86_64::RA);
         if return_address == Some(RegisterRule::Undefined) {
             return rows.set(span, Rule::ROOT);
@@ -60,7 +60,7 @@ impl<'s, 'a, S: UnwindSection<Bytes<'a>>> Translator<'s, S> {
         rows.set(span, rule.saving(self.slot(row, X86_64::RBP), self.slot(row, X86_64::RBX)));
     }
 
-    fn slot(&self, row: &UnwindTableRow<usize>, register: Register) -> Slot {
+    fn slot(&self, row: &TableRow, register: Register) -> Slot {
         match row.register(register) {
             None | Some(RegisterRule::SameValue) => Slot::UNCHANGED,
             Some(RegisterRule::Offset(offset)) => Slot::at(offset),
