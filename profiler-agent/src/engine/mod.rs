@@ -52,7 +52,7 @@ impl Question {
 pub enum Answer {
     Findings(Findings),
     Described(Arc<OpenFile>, Description),
-    /// The rows are those of the first stretches. There are none if the reader failed.
+    /// The rows are those of the first stretches. A stretch has none if the reader failed or passed it over.
     Rules(Vec<CodeKey>, Vec<Vec<Row>>),
 }
 
@@ -209,7 +209,7 @@ impl Engine {
             Answer::Rules(stretches, rows) => {
                 for (index, stretch) in stretches.into_iter().enumerate() {
                     knowledge.asked_stretches.remove(&stretch);
-                    if let Some(rows) = rows.get(index) {
+                    if let Some(rows) = rows.get(index).filter(|rows| !rows.is_empty()) {
                         knowledge.tables.load(stretch, rows);
                     } else if index == 0 {
                         knowledge.rule_failures.insert(stretch.file(), knowledge.now);

@@ -258,7 +258,7 @@ impl RuleClient {
                     self.newly_opened += 1;
                 }
                 Job::Ask(question) => {
-                    self.send(&request_for(&question), None, Sent::Ask(question), now, &watch)
+                    self.send(&request_for(&question, now), None, Sent::Ask(question), now, &watch)
                 }
             }
         }
@@ -325,12 +325,13 @@ impl RuleClient {
     }
 }
 
-fn request_for(question: &Question) -> RuleRequest {
+fn request_for(question: &Question, now: u64) -> RuleRequest {
     match question {
         Question::Describe(file) => RuleRequest::Describe(file.serial),
         Question::Rules(file, stretches) => RuleRequest::Rules {
             file: file.serial,
             offsets: stretches.iter().map(|key| key.0 as u32).collect(),
+            sent_at: now,
         },
     }
 }

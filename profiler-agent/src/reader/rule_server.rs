@@ -8,8 +8,10 @@ use anyhow::Result;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-/// Code that has to be disassembled is too slow to read ahead, while samples wait.
+/// Samples wait while the reader reads ahead, and their process may end. So it does that for so long at
+/// most, and only for requests that have not had to queue for long.
 const READ_AHEAD_TIME: u64 = 5 * MILLISECOND;
+const MAX_BACKLOG: u64 = 15 * MILLISECOND;
 
 /// Files are named by their serial. Each request gets one reply.
 #[derive(Serialize, Deserialize)]
@@ -19,7 +21,9 @@ pub enum RuleRequest {
     Describe(u64),
     Rules {
         file: u64,
+        /// A sample waits for the first.
         offsets: Vec<u32>,
+        sent_at: u64,
     },
     Close(Vec<u64>),
     /// Gives back what memory it can.
@@ -30,7 +34,7 @@ pub enum RuleRequest {
 pub enum RuleReply {
     Done,
     Described(Description),
-    /// For the first stretch and as many more as were quick. Empty if the file cannot be read.
+    /// For the first stretches, with no rows for one that was passed over. Empty if the file cannot be read.
     Rules(Vec<Vec<Row>>),
 }
 
@@ -70,16 +74,8 @@ pub fn serve(mut channel: Channel) -> Result<()> {
                     files.get(&serial).and_then(|file| file.read(|data, _| elf::describe(data)));
                 RuleReply::Described(description.unwrap_or(Description::Unreadable))
             }
-            RuleRequest::Rules { file, offsets } => {
-                let make = |_: &[u8], parsed: &Parsed| {
-                    let rows =
-                        |offset: u32| parsed.as_ref().map_or(vec![], |p| p.stretch(offset.into()));
-                    let deadline = clock::now() + READ_AHEAD_TIME;
-                    let in_time =
-                        |(index, _): &(usize, u32)| *index == 0 || clock::now() < deadline;
-                    let offsets = offsets.into_iter().enumerate().take_while(in_time);
-                    offsets.map(|(_, offset)| rows(offset)).collect()
-                };
+            RuleRequest::Rules { file, offsets, sent_at } => {
+                let make = |_: &[u8], parsed: &Parsed| rules(parsed, &offsets, sent_at);
                 RuleReply::Rules(
                     files.get(&file).and_then(|file| file.read(make)).unwrap_or_default(),
                 )
@@ -96,4 +92,14 @@ pub fn serve(mut channel: Channel) -> Result<()> {
         channel.send(&reply, None)?;
     }
     Ok(())
+}
+
+fn rules(parsed: &Parsed, offsets: &[u32], sent_at: u64) -> Vec<Vec<Row>> {
+    let (Some(source), [first, ahead @ ..]) = (parsed, offsets) else {
+        return vec![vec![Row::UNKNOWN]; offsets.len()];
+    };
+    let deadline = (clock::now() + READ_AHEAD_TIME).min(sent_at + MAX_BACKLOG);
+    let ahead = ahead.iter().take_while(|_| clock::now() < deadline);
+    let ahead = ahead.map(|offset| source.quick_stretch((*offset).into()).unwrap_or_default());
+    [source.stretch((*first).into())].into_iter().chain(ahead).collect()
 }

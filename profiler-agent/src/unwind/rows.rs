@@ -14,6 +14,11 @@ pub struct Row {
     pub rule: u64,
 }
 
+impl Row {
+    /// The only row of a stretch of which nothing is known.
+    pub const UNKNOWN: Self = Self { offset: 0, rule: Rule::UNKNOWN.0 };
+}
+
 pub struct Rows {
     pub range: Range<u64>,
     spans: Vec<(Range<u64>, Rule)>,

@@ -7,7 +7,6 @@ use crate::binary::elf::{Elf, Placed};
 use crate::runtime::go::GoTable;
 use object::elf::{STT_FUNC, STT_GNU_IFUNC, Sym64};
 use object::read::elf::Sym;
-use profiler_common::rule::Rule;
 use profiler_common::tables::STRETCH_SIZE;
 use std::borrow::Cow;
 use std::cell::OnceCell;
@@ -15,7 +14,7 @@ use std::ops::Range;
 
 /// How far outside a stretch code with no rules is followed.
 const REACH: u64 = 32 << 10;
-/// In less code than this, symbols are not worth a pass over their tables.
+/// Less code than this is quick to follow, and symbols are not worth a pass over their tables for it.
 const FEW_BYTES: usize = 1024;
 
 /// Sections that had to be decompressed, for a [`RuleSource`] to borrow.
@@ -39,21 +38,31 @@ impl<'a> RuleSource<'a> {
 
     /// The rows of the stretch that starts at a file offset.
     pub fn stretch(&self, start: u64) -> Vec<Row> {
-        let mut result = vec![Row { offset: 0, rule: Rule::UNKNOWN.0 }];
+        self.stretch_within(start, usize::MAX).unwrap_or_default()
+    }
+
+    /// `None` if much code would have to be disassembled. That takes a tenth of a second in V8's builtins.
+    pub fn quick_stretch(&self, start: u64) -> Option<Vec<Row>> {
+        self.stretch_within(start, FEW_BYTES)
+    }
+
+    /// `limit` is for the bytes of each run of code with no rules.
+    fn stretch_within(&self, start: u64, limit: usize) -> Option<Vec<Row>> {
+        let mut result = vec![Row::UNKNOWN];
         for segment in self.elf.code_segments() {
             let first = start.max(segment.offset);
             let end = (start + STRETCH_SIZE).min(segment.offset.saturating_add(segment.size));
             if let Some(address) = segment.address_of(first).filter(|_| first < end)
                 && let Some(end) = address.checked_add(end - first)
             {
-                self.rows(address..end).append_to(&mut result, first - start);
+                self.rows(address..end, limit)?.append_to(&mut result, first - start);
             }
         }
         super::rows::join_ramps(&mut result);
-        result
+        Some(result)
     }
 
-    fn rows(&self, range: Range<u64>) -> Rows {
+    fn rows(&self, range: Range<u64>, limit: usize) -> Option<Rows> {
         let mut rows = Rows::new(range);
         for section in &self.code {
             disassembly::add_exceptions(*section, &mut rows);
@@ -74,9 +83,13 @@ impl<'a> RuleSource<'a> {
             gaps = self.code_gaps(&mut rows);
         }
         for (gap, section) in gaps {
-            self.disassemble(gap.addresses(), section, &mut rows);
+            let code = self.code_to_follow(gap.addresses(), section, &rows.range);
+            if code.bytes.len() >= limit {
+                return None;
+            }
+            rows.within(gap.addresses(), |rows| self.disassemble(code, section, rows));
         }
-        rows
+        Some(rows)
     }
 
     /// The instructions that have no rule yet, each run with its section.
@@ -118,21 +131,24 @@ impl<'a> RuleSource<'a> {
         self.debug_frame.get_or_init(|| self.go.is_none().then(read)?).as_ref()
     }
 
-    fn disassemble(&self, gap: Range<u64>, section: Placed, rows: &mut Rows) {
+    /// A gap, with the code beyond the ends of its stretch that has no rules either.
+    fn code_to_follow(&self, gap: Range<u64>, section: Placed<'a>, of: &Range<u64>) -> Placed<'a> {
         let mut wide = gap.clone();
-        if gap.start == rows.range.start {
+        if gap.start == of.start {
             wide.start = gap.start.saturating_sub(REACH);
         }
-        if gap.end == rows.range.end {
+        if gap.end == of.end {
             wide.end = gap.end.saturating_add(REACH);
         }
         let described = self.eh_frame.as_ref().map(|cfi| cfi.gap_around(gap.start));
-        let code = section.clip(wide).clip(described.unwrap_or(0..u64::MAX));
+        section.clip(wide).clip(described.unwrap_or(0..u64::MAX))
+    }
 
+    fn disassemble(&self, code: Placed, section: Placed, rows: &mut Rows) {
         let starts =
             (code.bytes.len() >= FEW_BYTES).then(|| self.function_starts(code.addresses()));
         let (starts, entry_point) = (starts.into_iter().flatten(), self.elf.entry_point());
-        rows.within(gap, |rows| disassembly::fill(code, section, entry_point, starts, rows));
+        disassembly::fill(code, section, entry_point, starts, rows);
     }
 
     /// Ascending. Only these have their names read, which in a compiler spares tens of megabytes.

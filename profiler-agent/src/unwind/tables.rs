@@ -138,7 +138,7 @@ impl KernelTables {
     /// Loads the rows of a stretch. They come from a reader, and are not trusted.
     pub fn load(&mut self, stretch: CodeKey, rows: &[Row]) {
         let usable = rows.first().is_some_and(|row| row.offset == 0) && rows.len() <= CHUNK_ROWS;
-        let rows = if usable { rows } else { &[Row { offset: 0, rule: Rule::UNKNOWN.0 }] };
+        let rows = if usable { rows } else { &[Row::UNKNOWN] };
         let rules = self.rule_indexes(rows);
         self.loaded += 1;
         if self.rows_used + rows.len() > CHUNK_ROWS {
