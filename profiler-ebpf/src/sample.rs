@@ -33,8 +33,8 @@ mod patience {
         crate::maps::ORDERS.get(0).map_or(SHORT, |orders| LONG.min(orders.period * 4).max(SHORT))
     }
 
-    /// A runtime's frames can only be named while their process lives. With a share of its age,
-    /// no more than that share of its samples can come too late. An older one has fewer new frames.
+    /// A runtime can only be read while its process lives. With a share of its age, no more than that
+    /// share of its samples can come too late. An older one has fewer new frames.
     #[inline(always)]
     pub fn for_runtime(age: u64) -> u64 {
         let share = (age / 128).max(age.saturating_sub(48 * LONG) / 32);
@@ -225,6 +225,10 @@ fn add_stacks<const UNWIND: bool, const TYPE: u32>(
         }
         if !matches!(scratch.sample.ending, ending::ROOT | ending::UNKNOWN_RULE) {
             patience = patience.min(patience::LONG);
+        }
+        // A process that was first sampled in the dynamic loader has yet to show its runtime.
+        if scratch.sample.ending == ending::UNKNOWN_CODE {
+            patience = patience.min(patience::for_runtime(scratch.age));
         }
         if !scratch.sample.is_miss() {
             return Some(patience);

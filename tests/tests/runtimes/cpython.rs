@@ -178,6 +178,15 @@ fn later_runs_of_a_program_have_frames_from_their_first_sample() {
 }
 
 #[test]
+fn a_process_that_is_known_from_its_loader_soon_has_frames() {
+    let workshop = Workshop::build(&format!("{CC} -shared -fPIC $SRC/slow_start.c -o slow.so"));
+    let script = "LD_PRELOAD=./slow.so exec /usr/bin/python3 $SRC/mixed.py 0.5";
+    let (samples, counts) = profile(&workshop, 499, script);
+    assert!(otlp::count(samples.iter().filter(|sample| sample.has("linger"))) > 10);
+    assert!(counts.complete_share() > 0.9, "{counts:?}");
+}
+
+#[test]
 fn frames_are_found_while_the_interpreters_constants_are_not_mapped() {
     for version in ["3.10", "3.15"] {
         let script = format!("exec {} $SRC/cpython/paged_out.py", python(version));
