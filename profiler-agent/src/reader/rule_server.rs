@@ -103,3 +103,19 @@ fn rules(parsed: &Parsed, offsets: &[u32], sent_at: u64) -> Vec<Vec<Row>> {
     let ahead = ahead.map(|offset| source.quick_stretch((*offset).into()).unwrap_or_default());
     [source.stretch((*first).into())].into_iter().chain(ahead).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use profiler_common::tables::STRETCH_SIZE;
+
+    #[test]
+    fn a_request_that_has_queued_gets_only_what_a_sample_waits_for() {
+        let (data, storage) = (std::fs::read("/proc/self/exe").unwrap(), Storage::new());
+        let parsed = RuleSource::new(&data, &storage);
+        let code = elf::Elf::parse(&data).unwrap().code_segments().next().unwrap();
+        let offsets = [1, 2, 3].map(|n| (code.offset + n * STRETCH_SIZE) as u32);
+        let first = parsed.as_ref().unwrap().stretch(offsets[0].into());
+        assert_eq!(rules(&parsed, &offsets, clock::now() - MAX_BACKLOG), [first]);
+    }
+}

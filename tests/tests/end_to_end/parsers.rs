@@ -1,10 +1,11 @@
-//! Damaged files never make a parser panic, or give rows that the kernel's search cannot use.
-//! `FUZZ_ROUNDS` and `FUZZ_SEED` make this a longer run.
+//! The parsers on their own. Damaged files never make them panic, or give rows that the kernel's search
+//! cannot use. `FUZZ_ROUNDS` and `FUZZ_SEED` make that a longer run.
 
 use profiler_agent::binary::elf::{Elf, describe};
 use profiler_agent::runtime::go::GoTable;
 use profiler_agent::unwind::{RuleSource, Storage};
 use profiler_common::tables::STRETCH_SIZE;
+use profiler_tests::process::run;
 use profiler_tests::workload::{CC, Workshop};
 use std::ops::Range;
 
@@ -80,4 +81,19 @@ fn damaged_files_never_panic() {
         }
         assert!(fruitful > rounds / 2, "{name}: only {fruitful} rounds got far");
     }
+}
+
+#[test]
+fn reading_ahead_passes_over_the_builtins_of_v8_and_keeps_the_rest() {
+    let workshop = Workshop::build("ln -s $TEST_RUNTIMES/nodejs-24/lib/libnode.so.* node");
+    let (data, storage) = (std::fs::read(workshop.path("node")).unwrap(), Storage::new());
+    let (elf, source) = Elf::parse(&data).zip(RuleSource::new(&data, &storage)).unwrap();
+    let stretch_of = |symbol: &str| {
+        let line = run(&mut workshop.command(&format!("nm -p node | grep -m1 ' {symbol}$'")));
+        let code = elf.from(u64::from_str_radix(&line[..16], 16).unwrap()).unwrap();
+        (code.bytes.as_ptr() as u64 - data.as_ptr() as u64) & !(STRETCH_SIZE - 1)
+    };
+    assert_eq!(source.quick_stretch(stretch_of("Builtins_ArrayMap")), None);
+    let compiled = stretch_of("napi_create_function");
+    assert_eq!(source.quick_stretch(compiled), Some(source.stretch(compiled)));
 }
