@@ -23,6 +23,25 @@ stty sane <&1
 poweroff -f
 ";
 
+/// Made from the name of a kernel, it has two CPUs and the host's time.
+#[derive(Clone, Copy)]
+pub struct Guest<'a> {
+    kernel: &'a str,
+    cpus: &'static str,
+}
+
+impl<'a> From<&'a str> for Guest<'a> {
+    fn from(kernel: &'a str) -> Self {
+        Self { kernel, cpus: "-smp 2" }
+    }
+}
+
+/// One CPU, and a clock that counts 125 million instructions as a second. So the agent meets its deadlines
+/// however busy the host is. QEMU 7.2 hangs if it has to count for two CPUs.
+pub fn steady(kernel: &str) -> Guest<'_> {
+    Guest { kernel, cpus: "-smp 1 -icount shift=3,sleep=off" }
+}
+
 /// What differs between the guests of two architectures.
 struct Machine {
     qemu: &'static str,
@@ -65,8 +84,8 @@ const FUNCTIONS: &str = "tasks() { ls /proc/$agent/task; cat /proc/$agent/task/*
 
 /// Runs commands while the whole guest is recorded, by the agent whose PID is in `$agent`. They can call
 /// `tasks` and `settle`.
-pub fn record_whole_guest(
-    kernel: &str,
+pub fn record_whole_guest<'a>(
+    guest: impl Into<Guest<'a>>,
     files: &Workshop,
     before: &str,
     commands: &str,
@@ -76,19 +95,28 @@ pub fn record_whole_guest(
         while read line <&3; do echo \"$line\" >&2; case $line in *sampling*) break; esac; done
         kill -0 $agent; {commands}; kill $agent; cat <&3 >&2"
     );
-    record_in_guest(kernel, files, &script)
+    record_in_guest(guest, files, &script)
 }
 
 /// Runs a script that records `profile.folded`.
-pub fn record_in_guest(kernel: &str, files: &Workshop, script: &str) -> Recording {
-    let [folded, stdout, stderr] = run_in_guest(kernel, files, script);
+pub fn record_in_guest<'a>(
+    guest: impl Into<Guest<'a>>,
+    files: &Workshop,
+    script: &str,
+) -> Recording {
+    let [folded, stdout, stderr] = run_in_guest(guest, files, script);
     Recording::parse(&folded, stdout, stderr)
 }
 
 /// Runs a script in a folder with the workshop's files. The kernel's few modules are in `/modules`.
 /// Returns `profile.folded`, and what it wrote to its two streams. The kernels are 5.10, 6.1, 6.12,
 /// 6.12-arm64 and 6.12-arm64-16k.
-pub fn run_in_guest(kernel: &str, files: &Workshop, script: &str) -> [String; 3] {
+pub fn run_in_guest<'a>(
+    guest: impl Into<Guest<'a>>,
+    files: &Workshop,
+    script: &str,
+) -> [String; 3] {
+    let Guest { kernel, cpus } = guest.into();
     let guest = Workshop::build("mkdir -p root/bin root/proc root/sys root/dev root/tmp");
     std::fs::write(guest.path("root/init"), INIT).unwrap();
     std::fs::write(guest.path("root/script"), script).unwrap();
@@ -103,9 +131,9 @@ pub fn run_in_guest(kernel: &str, files: &Workshop, script: &str) -> [String; 3]
 
     let mut qemu = Command::new(machine.qemu);
     qemu.current_dir(guest.path("")).arg("-kernel").arg(kernel.join("vmlinuz"));
-    qemu.args("-smp 2 -m 1024 -nic none -display none -no-reboot".split(' '));
+    qemu.args("-m 1024 -nic none -display none -no-reboot".split(' '));
     qemu.args("-initrd initramfs -serial stdio -chardev file,id=results,path=results".split(' '));
-    qemu.args(machine.options.split(' '));
+    qemu.args(cpus.split(' ')).args(machine.options.split(' '));
     let common = format!("quiet panic=-1 no_console_suspend patience={}", PATIENCE.as_secs());
     qemu.arg("-append").arg(format!("{} {common}", machine.kernel_options));
     let Finished { status, stdout, stderr } = Running::start(&mut qemu).finish_within(PATIENCE);

@@ -1,4 +1,5 @@
 // Loads a BPF program that is attached to nothing, and has the kernel run it for a while.
+// A child keeps it loaded, as an agent in an emulator can take seconds to look up its name.
 #include "spin.h"
 #include <linux/bpf.h>
 #include <sys/syscall.h>
@@ -14,4 +15,5 @@ int main(void) {
     union bpf_attr run = {.test = {.prog_fd = syscall(SYS_bpf, BPF_PROG_LOAD, &load, sizeof load),
                                    .data_in = (long)packet, .data_size_in = sizeof packet, .repeat = 1000}};
     FOR_MILLISECONDS(2500) if (syscall(SYS_bpf, BPF_PROG_TEST_RUN, &run, sizeof run) != 0) return 1;
+    if (fork() == 0) pause();
 }

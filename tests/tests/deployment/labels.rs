@@ -2,7 +2,7 @@
 
 use crate::cgroups::Cgroups;
 use crate::daemon::{Daemon, count, has};
-use profiler_tests::guest::run_in_guest;
+use profiler_tests::guest::{run_in_guest, steady};
 use profiler_tests::otlp::{self, Request};
 use profiler_tests::process::{Running, run};
 use profiler_tests::workload::Workshop;
@@ -82,7 +82,7 @@ fn hosts_with_cgroup_v1_v2_and_both() {
                 echo 0 >{tree}/system.slice/cron.service/cgroup.procs; ./split 400' >&2
             od -An -v -tu1 all.otlp"
         );
-        let [_, bytes, log] = run_in_guest(kernel, &Workshop::compile("split"), &script);
+        let [_, bytes, log] = run_in_guest(steady(kernel), &Workshop::compile("split"), &script);
         let bytes: Vec<u8> = bytes.split_whitespace().map(|byte| byte.parse().unwrap()).collect();
         let mut samples = otlp::samples(&Request::decode(&bytes[..]).unwrap());
         samples.retain(|sample| has(sample, &[("process.executable.name", "split")]));

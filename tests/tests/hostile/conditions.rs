@@ -2,7 +2,7 @@
 
 use crate::programs;
 use profiler_tests::agent::Recording;
-use profiler_tests::guest::run_in_guest;
+use profiler_tests::guest::{run_in_guest, steady};
 use rustix::thread::CapabilitySet;
 
 enum Outcome {
@@ -13,7 +13,7 @@ enum Outcome {
 use Outcome::*;
 
 /// Each case has shell commands that end in the start of the agent's command line. Their settings
-/// last into the later cases. The workload only runs once the agent samples, as the guest's CPUs take turns.
+/// last into the later cases. The workload only runs once the agent samples, or it would double the time of each start.
 fn assert_outcomes(kernel: &str, cases: &[(String, Outcome)]) {
     let mut script = "! grep tracefs /proc/mounts
         mount -t securityfs none /sys/kernel/security; cd /proc/sys/kernel; chmod 755 / /work
@@ -29,7 +29,7 @@ fn assert_outcomes(kernel: &str, cases: &[(String, Outcome)]) {
             echo =status=$status=status=; }} | wake; cat /tmp/a.folded 2>&- || true; echo =case=\n"
         );
     }
-    let [_, output, errors] = run_in_guest(kernel, &programs(), &script);
+    let [_, output, errors] = run_in_guest(steady(kernel), &programs(), &script);
     let results: Vec<_> = output.split_terminator("=case=\n").collect();
     assert_eq!(results.len(), cases.len(), "{output}{errors}");
     for ((start, outcome), result) in cases.iter().zip(results) {
@@ -129,7 +129,7 @@ fn two_agents_at_once() {
     let script = "./split & for agent in first second; do
             profiler-agent run --interval 1 --duration 4 >$agent 2>&1 & agents=\"$agents $!\"
         done; for agent in $agents; do wait $agent; done; cat first; cat second >&2";
-    let [_, first, second] = run_in_guest("6.1", &programs(), script);
+    let [_, first, second] = run_in_guest(steady("6.1"), &programs(), script);
     assert!(first.contains("compare") && second.contains("compare"), "{first}{second}");
     assert_eq!([first, second].concat().matches("cannot listen on 127.0.0.1:7878").count(), 1);
 }

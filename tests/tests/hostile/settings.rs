@@ -1,6 +1,6 @@
 //! Settings that only a guest may change.
 
-use profiler_tests::guest::{record_whole_guest, run_in_guest};
+use profiler_tests::guest::{record_whole_guest, run_in_guest, steady};
 use profiler_tests::otlp;
 use profiler_tests::process::run;
 use profiler_tests::workload::Workshop;
@@ -10,7 +10,12 @@ use std::collections::BTreeSet;
 fn hidden_kernel_addresses_cost_at_most_the_kernel_names() {
     let files = Workshop::compile("split");
     let hidden = |kernel| {
-        record_whole_guest(kernel, &files, "echo 2 >/proc/sys/kernel/kptr_restrict", "./split 2000")
+        record_whole_guest(
+            steady(kernel),
+            &files,
+            "echo 2 >/proc/sys/kernel/kptr_restrict",
+            "./split 2000",
+        )
     };
     let old = hidden("5.10");
     assert_eq!(old.stderr.matches("warn: kernel frames will have no names").count(), 1);

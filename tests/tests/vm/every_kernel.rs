@@ -57,7 +57,8 @@ fn assert_verifier_has_room(kernel: &str, recording: &Recording) {
 fn assert_kernel_work_is_named(recording: &Recording) {
     let in_kernel =
         |name: &str| recording.count(|stack| stack.kernel.iter().any(|frame| frame.contains(name)));
-    assert!(in_kernel("brd_") > 5 && in_kernel("_multiply") > 50, "{recording}");
+    let (module, program) = (in_kernel("brd_"), in_kernel("_multiply"));
+    assert!(module > 5 && program > 50, "{module} and {program}\n{recording}");
     recording.assert_all(3, |stack| stack.has("kthread"), |stack| stack.user.is_empty());
     let is_interrupt =
         |frame: &String| ["irq", "sysvec", "interrupt"].iter().any(|word| frame.contains(word));
