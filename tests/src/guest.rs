@@ -84,6 +84,9 @@ const FUNCTIONS: &str = "tasks() { ls /proc/$agent/task; cat /proc/$agent/task/*
 
 /// Runs commands while the whole guest is recorded, by the agent whose PID is in `$agent`. They can call
 /// `tasks` and `settle`.
+///
+/// Two programs are left out, which in an emulator would hold up the others for many seconds: the agent with
+/// its large file and deep stacks, and busybox, whose code has no rules and must be disassembled.
 pub fn record_whole_guest<'a>(
     guest: impl Into<Guest<'a>>,
     files: &Workshop,
@@ -91,7 +94,8 @@ pub fn record_whole_guest<'a>(
     commands: &str,
 ) -> Recording {
     let script = format!(
-        "{FUNCTIONS}; {before}; mkfifo log; profiler-agent record -o profile.folded 2>log & agent=$!; exec 3<log
+        "{FUNCTIONS}; {before}; mkfifo log
+        profiler-agent record --exclude executable=profiler-agent,busybox -o profile.folded 2>log & agent=$!; exec 3<log
         while read line <&3; do echo \"$line\" >&2; case $line in *sampling*) break; esac; done
         kill -0 $agent; {commands}; kill $agent; cat <&3 >&2"
     );

@@ -13,7 +13,8 @@ enum Outcome {
 use Outcome::*;
 
 /// Each case has shell commands that end in the start of the agent's command line. Their settings
-/// last into the later cases. The workload only runs once the agent samples, or it would double the time of each start.
+/// last into the later cases. The workload only runs once the agent samples, or it would double the
+/// time of each start.
 fn assert_outcomes(kernel: &str, cases: &[(String, Outcome)]) {
     let mut script = "! grep tracefs /proc/mounts
         mount -t securityfs none /sys/kernel/security; cd /proc/sys/kernel; chmod 755 / /work

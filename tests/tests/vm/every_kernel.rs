@@ -35,9 +35,7 @@ pub fn record(kernel: &str, files: &Workshop, before: &str, work: &str) -> Recor
         "{verified}; cp split warm_up; ./warm_up 1500 >/dev/null; settle
         ./split 5000 >/dev/null; {KERNEL_WORK}; settle; {work}"
     );
-    // In an emulator, the agent's own large files and deep stacks would hold up all the others.
-    let before = format!("{before}; export PROFILER_EXCLUDE=executable=profiler-agent");
-    let mut recording = record_whole_guest(kernel, files, &before, &work);
+    let mut recording = record_whole_guest(kernel, files, before, &work);
     recording.stacks.retain(|stack| stack.process != "warm_up");
     assert_eq!(recording.counts.lost, 0, "{recording}");
     assert_verifier_has_room(kernel, &recording);
