@@ -1,5 +1,6 @@
 //! Processes, libraries and containers that come and go.
 
+use profiler_agent::binary::elf::Elf;
 use profiler_tests::agent::{FAST, Recorder, Stack, record};
 use profiler_tests::otlp;
 use profiler_tests::process::{Running, Signal, run};
@@ -30,7 +31,7 @@ fn a_program_that_is_over_before_the_agent_wakes_has_its_stacks_and_its_own_serv
     assert!(otlp::count(&samples) > 100);
     // Its `_start` has no name.
     let program = std::fs::read("/usr/bin/gzip").unwrap();
-    let entry = u64::from_le_bytes(program[24..32].try_into().unwrap());
+    let entry = Elf::parse(&program).unwrap().entry_point().unwrap();
     let in_start = |frame: &otlp::Location| {
         frame.file.ends_with("/gzip") && (entry..entry + 48).contains(&frame.address)
     };
